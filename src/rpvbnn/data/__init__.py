@@ -1,0 +1,1 @@
+"""Tables, simulations, image sets and preprocessing."""

@@ -1,0 +1,8 @@
+"""The error that users can act on."""
+
+
+class InputError(ValueError):
+    """Bad data, files or settings. The message names the cause and the cure.
+
+    Commands print it without a traceback and exit non-zero.
+    """
