@@ -1,0 +1,235 @@
+"""The features that a model was fitted on, and how a table's columns become numbers."""
+
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rpvbnn.data.tables.cells import MISSING, MISSING_NUMBER, cell_text, unify_spellings
+from rpvbnn.data.tables.names import examples, fold, make_unique, match_names, numbered
+from rpvbnn.errors import InputError
+
+_MIN_OVERLAP = 0.5
+_MAX_LEVELS = 1000
+_MAX_CODES = 10
+_TRUTHS = {"true": 1.0, "false": 0.0}
+
+
+@dataclass(frozen=True)
+class FeatureSchema:
+    """Input columns by name, and the levels of those that are one-hot encoded.
+
+    Attributes:
+        names: The input columns, unique.
+        levels: For each text column, its levels in the order of the encoded columns.
+        named: Whether columns are matched by name. If not, they are matched by position.
+    """
+
+    names: tuple[str, ...]
+    levels: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    named: bool = True
+
+    @classmethod
+    def learn(cls, frame: pd.DataFrame) -> Self:
+        """Find the columns and levels of the training rows."""
+        names = _column_names(frame)
+        levels = {}
+        for at in np.flatnonzero(~_numeric_mask(frame)).tolist():
+            if found := _learn_levels(frame.iloc[:, at], names[at]):
+                levels[names[at]] = found
+        return cls(tuple(names), levels)
+
+    @classmethod
+    def unnamed(cls, n_features: int) -> Self:
+        """The schema of a plain array."""
+        return cls(tuple(numbered(n_features)), named=False)
+
+    @cached_property
+    def encoded_names(self) -> tuple[str, ...]:
+        """The columns that `encode` returns, such as `age`, `sex=F`, `sex=M`."""
+        encoded: list[str] = []
+        for name in self.names:
+            encoded += [f"{name}={level}" for level in self.levels.get(name, ())] or [name]
+        return tuple(make_unique(encoded))
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """The input column of each encoded column: (encoded,)."""
+        widths = [len(self.levels[name]) if name in self.levels else 1 for name in self.names]
+        return np.repeat(np.arange(len(self.names)), widths)
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """The frame as floats, (rows, encoded), with NaN for what is missing.
+
+        Absent features and unseen levels become NaN, with one warning for all of them.
+        """
+        found = self._locate(frame)
+        present = found >= 0
+        starts = np.searchsorted(self.sources, np.arange(len(self.names)))
+        is_text = np.array([name in self.levels for name in self.names], dtype=bool)
+        plain = present & ~is_text
+        plain[plain] = _numeric_mask(frame)[found[plain]]
+
+        encoded = np.full((len(frame), len(self.sources)), np.nan)
+        encoded[:, starts[plain]] = _to_floats(frame, found[plain])
+        unseen: list[str] = []
+        for at in np.flatnonzero(present & ~plain).tolist():
+            name, column = self.names[at], frame.iloc[:, found[at]]
+            if name in self.levels:
+                block, new = _one_hot(column, self.levels[name])
+                encoded[:, starts[at] : starts[at] + block.shape[1]] = block
+                unseen += [f"{name}={level}" for level in new]
+            else:
+                encoded[:, starts[at]], words = _parse_numbers(column)
+                if words.any():
+                    raise _stray_text(column, name, words)
+
+        if (infinite := np.isinf(encoded)).any():
+            row, at = np.argwhere(infinite)[0]
+            raise InputError(
+                f"Row {cell_text(frame.index[row])!r}, column {self.encoded_names[at]!r} holds "
+                "infinity. Replace it with a number, or with NaN to have it imputed."
+            )
+        self._warn([self.names[at] for at in np.flatnonzero(~present)], unseen)
+        return encoded
+
+    def to_json(self) -> dict[str, Any]:
+        """The schema in plain lists and dictionaries."""
+        levels = {name: list(levels) for name, levels in self.levels.items()}
+        return {"names": list(self.names), "levels": levels, "named": self.named}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `to_json`."""
+        try:
+            names, levels, named = stored["names"], stored["levels"], stored["named"]
+            sound = (
+                all(_distinct_texts(texts) for texts in (names, *levels.values()))
+                and set(levels) <= set(names)
+                and isinstance(named, bool)
+            )
+        except (KeyError, TypeError, AttributeError):
+            sound = False
+        if not sound:
+            raise InputError("The model's list of features is damaged. Fit the model again.")
+        return cls(tuple(names), {name: tuple(texts) for name, texts in levels.items()}, named)
+
+    def _locate(self, frame: pd.DataFrame) -> np.ndarray:
+        """The frame's column for each of `names`, or -1."""
+        if not self.named:
+            if frame.shape[1] != len(self.names):
+                raise InputError(
+                    f"The model was fitted on {len(self.names)} unnamed features, so it needs "
+                    f"as many in the same order; the data has {frame.shape[1]}."
+                )
+            return np.arange(len(self.names))
+        columns = _column_names(frame)
+        found = match_names(self.names, columns)
+        count = int((found >= 0).sum())
+        if count < _MIN_OVERLAP * len(self.names):
+            absent = [self.names[at] for at in np.flatnonzero(found < 0)]
+            others = [columns[at] for at in np.setdiff1d(np.arange(len(columns)), found)]
+            raise InputError(
+                f"The data has only {count} of the model's {len(self.names)} features, and at "
+                f"least half are needed. The model expects {examples(absent)}; the data has "
+                f"{examples(others or columns)}. Use the same feature names as in training."
+            )
+        return found
+
+    def _warn(self, absent: list[str], unseen: list[str]) -> None:
+        parts = []
+        if absent:
+            parts.append(
+                f"{len(absent)} of the model's {len(self.names)} features are missing from the "
+                f"data and will be imputed: {examples(absent)}."
+            )
+        if unseen:
+            parts.append(f"Values not seen in training are treated as missing: {examples(unseen)}.")
+        if parts:
+            warnings.warn(" ".join(parts), stacklevel=3)
+
+
+def _distinct_texts(texts: object) -> bool:
+    return (
+        isinstance(texts, list)
+        and all(isinstance(text, str) for text in texts)
+        and 0 < len(set(texts)) == len(texts)
+    )
+
+
+def _column_names(frame: pd.DataFrame) -> list[str]:
+    return make_unique([cell_text(name) for name in frame.columns.tolist()])
+
+
+def _numeric_mask(frame: pd.DataFrame) -> np.ndarray:
+    return np.array([dtype.kind in "biuf" for dtype in frame.dtypes.tolist()], dtype=bool)
+
+
+def _to_floats(frame: pd.DataFrame, columns: np.ndarray) -> np.ndarray:
+    if not np.array_equal(columns, np.arange(frame.shape[1])):
+        frame = frame.take(columns, axis=1)
+    return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def _texts(column: pd.Series) -> list[str]:
+    return [cell_text(value) for value in column.tolist()]
+
+
+def _parse_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of an untyped column, and a mask of the cells that hold words instead."""
+    numbers = np.full(len(column), np.nan)
+    words = np.zeros(len(column), dtype=bool)
+    for row, text in enumerate(_texts(column)):
+        if (key := fold(text)) not in MISSING_NUMBER:
+            try:
+                numbers[row] = _TRUTHS[key] if key in _TRUTHS else float(key.replace("_", "?"))
+            except ValueError:
+                words[row] = True
+    return numbers, words
+
+
+def _stray_text(column: pd.Series, name: str, words: np.ndarray) -> InputError:
+    row = int(words.argmax())
+    return InputError(
+        f"Row {cell_text(column.index[row])!r}, column {name!r} holds the text "
+        f"{examples([column.iloc[row]])} where a number is expected. Correct it or make it NaN."
+    )
+
+
+def _learn_levels(column: pd.Series, name: str) -> tuple[str, ...]:
+    """The levels of a column that is not of a numeric type; none if it holds numbers."""
+    if column.dtype.kind in "mMc":
+        raise InputError(
+            f"Column {name!r} has the type {column.dtype}. Convert it to real numbers or drop it."
+        )
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        numbers, words = _parse_numbers(column)
+        if not words.any():
+            return ()
+        known = numbers[~np.isnan(numbers)]
+        # Whole numbers of a few kinds, such as stages 1, 2 and 3b, can be levels.
+        measured = len(np.unique(known)) > _MAX_CODES or (known % 1 != 0).any()
+        if measured and len(known) > words.sum():
+            raise _stray_text(column, name, words)
+    texts = [text for text in _texts(column) if fold(text) not in MISSING]
+    levels = tuple(sorted(set(unify_spellings(texts).values())))
+    if len(levels) > _MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {len(levels)} different texts, too many to encode (the limit "
+            f"is {_MAX_LEVELS}). Drop it, or make it the index if it holds sample ids."
+        )
+    return levels
+
+
+def _one_hot(column: pd.Series, levels: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+    """Indicators, (rows, levels), and the texts that are no level."""
+    position = {fold(level): at for at, level in enumerate(levels)}
+    texts = _texts(column)
+    codes = np.array([position.get(fold(text), -1) for text in texts], dtype=np.intp)
+    block = (codes[:, None] == np.arange(len(levels))).astype(np.float64)
+    block[codes < 0] = np.nan
+    unknown = {texts[row] for row in np.flatnonzero(codes < 0)}
+    return block, sorted(text for text in unknown if fold(text) not in MISSING)

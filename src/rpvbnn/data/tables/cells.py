@@ -1,0 +1,48 @@
+"""What single cells mean: a missing value, a number or a text."""
+
+import datetime
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from rpvbnn.data.tables.names import fold
+
+# In folded form. "None" is absent on purpose: it is a real level of treatment or grade.
+MISSING = frozenset(
+    {
+        *("", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", "missing"),
+        *("?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"),
+        *("#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"),
+    }
+)
+# Missing among numbers, though they can be real levels among words.
+MISSING_NUMBER = MISSING | {"none", "nd", "n.d."}
+
+
+def cell_text(value: object) -> str:
+    """A cell of any type as text: '' when it is empty, and '3' for 3.0."""
+    if isinstance(value, str):
+        return value.strip()
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if isinstance(value, float | np.floating):
+        if math.isnan(value):
+            return ""
+        return str(int(value)) if float(value).is_integer() and abs(value) < 1e16 else str(value)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return str(value)
+
+
+def unify_spellings(texts: Iterable[str]) -> dict[str, str]:
+    """Map each text to the commonest of those that differ from it only in case and spaces."""
+    counts = Counter(texts)
+    commonest: dict[str, str] = {}
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        commonest.setdefault(fold(text), " ".join(text.split()))
+    return {text: commonest[fold(text)] for text in counts}

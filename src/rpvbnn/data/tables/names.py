@@ -1,0 +1,117 @@
+"""Feature names: making them unique, undoing Excel's dates, and matching two lists of them."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+_MONTHS = {
+    "feb": 2, "mar": 3, "marc": 3, "march": 3, "mrz": 3, "mär": 3, "mars": 3, "apr": 4,
+    "sep": 9, "sept": 9, "oct": 10, "okt": 10, "nov": 11, "dec": 12, "dez": 12, "déc": 12,
+}  # fmt: skip
+# For each month, the gene family that Excel mistakes for it and that family's last member.
+_FAMILIES = {
+    2: ("FEB", 11), 3: ("MARCH", 11), 4: ("APR", 3), 9: ("SEPT", 15),
+    10: ("OCT", 11), 11: ("NOV", 2), 12: ("DEC", 2),
+}  # fmt: skip
+_DATES = [
+    re.compile(r"(?P<day>\d\d?)[-./ ] ?(?P<month>[^\W\d]{3,5})\.?(?:[-/ ]\d\d(?:\d\d)?)?"),
+    re.compile(r"(?P<month>[^\W\d]{3,5})[-/ ](?P<day>\d\d)"),
+    re.compile(r"\d{4}-(?P<month>\d\d)-(?P<day>\d\d)(?:[ T]00:00:00)?"),
+]
+_DATE_LIKE_GENE = re.compile(r"([a-z]{3,5})(\d\d?)")
+_COPY_SUFFIX = re.compile(r"\.\d$")
+
+
+def numbered(count: int) -> list[str]:
+    """The names of features that have none."""
+    return [f"x{number}" for number in range(1, count + 1)]
+
+
+def examples(names: Iterable[object], limit: int = 4) -> str:
+    """The first few names, quoted for a message."""
+    texts = [str(name) for name in names]
+    shown = [repr(text if len(text) <= 40 else text[:37] + "...") for text in texts[:limit]]
+    return ", ".join(shown + ["..."] * (len(texts) > limit))
+
+
+def fold(name: str) -> str:
+    """A text without its letter case and stray spaces."""
+    return " ".join(name.split()).casefold()
+
+
+def make_unique(names: Sequence[str]) -> list[str]:
+    """Rename repeats to `name.1`, `name.2`, ..., as pandas and R do."""
+    taken = set(names)
+    if len(taken) == len(names):
+        return list(names)
+    copies: dict[str, int] = {}
+    unique = []
+    for name in names:
+        if name not in copies:
+            copies[name] = 0
+            unique.append(name)
+            continue
+        copies[name] += 1
+        while f"{name}.{copies[name]}" in taken:
+            copies[name] += 1
+        unique.append(f"{name}.{copies[name]}")
+        taken.add(unique[-1])
+    return unique
+
+
+def _gene_for_date(name: str) -> str | None:
+    for pattern in _DATES:
+        if found := pattern.fullmatch(name):
+            word, day = found["month"].casefold(), int(found["day"])
+            month = int(word) if word.isdecimal() else _MONTHS.get(word, 0)
+            family, last = _FAMILIES.get(month, ("", 0))
+            if 1 <= day <= last:
+                return "SEP15" if (month, day) == (9, 15) else f"{family}{day}"
+    return None
+
+
+def restore_gene_names(names: Sequence[str]) -> dict[int, str]:
+    """The gene symbols, by position, of the names that Excel turned into dates."""
+    genes = {at: gene for at, name in enumerate(names) if (gene := _gene_for_date(name))}
+    if genes:
+        dates = sum(any(pattern.fullmatch(name) for pattern in _DATES[::2]) for name in names)
+        if dates > 2 * len(genes):  # a series of real dates
+            return {}
+    counts = Counter(genes.values())
+    for at, gene in genes.items():
+        # MARC1 and MARCH1 become the same date, and gene lists have MARC1 first.
+        if gene in ("MARCH1", "MARCH2") and counts.pop(gene, 0) == 2:
+            genes[at] = gene.replace("MARCH", "MARC")
+    return genes
+
+
+def _loose_key(name: str) -> str:
+    """What is left of a name after changes of case, spacing, and a trip through Excel."""
+    key = fold(name)
+    stem = _COPY_SUFFIX.sub("", key)
+    gene = (_gene_for_date(stem) or stem).casefold()
+    found = _DATE_LIKE_GENE.fullmatch(gene)
+    if found and found[1] in _MONTHS:
+        return f"{_MONTHS[found[1]]}\0{int(found[2])}"
+    return key
+
+
+def match_names(wanted: Sequence[str], present: Sequence[str]) -> np.ndarray:
+    """The position in `present` of each wanted name, or -1. Exact matches come first."""
+    position = {name: at for at, name in enumerate(present)}
+    found = np.array([position.get(name, -1) for name in wanted], dtype=np.intp)
+    if (found >= 0).all():
+        return found
+    seekers: defaultdict[str, list[int]] = defaultdict(list)
+    for at in np.flatnonzero(found < 0).tolist():
+        seekers[_loose_key(wanted[at])].append(at)
+    spare: defaultdict[str, list[int]] = defaultdict(list)
+    for at in np.setdiff1d(np.arange(len(present)), found).tolist():
+        spare[_loose_key(present[at])].append(at)
+    for key, positions in seekers.items():
+        # With unequal counts there is no telling which is which.
+        if len(spare.get(key, ())) == len(positions):
+            found[positions] = spare[key]
+    return found
