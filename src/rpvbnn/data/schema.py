@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rpvbnn.data.tables.cells import MISSING, MISSING_NUMBER, cell_text, unify_spellings
+from rpvbnn.data.tables.cells import MISSING_NUMBER, cell_text, clean_levels
 from rpvbnn.data.tables.names import examples, fold, make_unique, match_names, numbered
 from rpvbnn.errors import InputError
 
@@ -214,8 +214,7 @@ def _learn_levels(column: pd.Series, name: str) -> tuple[str, ...]:
         measured = len(np.unique(known)) > _MAX_CODES or (known % 1 != 0).any()
         if measured and len(known) > words.sum():
             raise _stray_text(column, name, words)
-    texts = [text for text in _texts(column) if fold(text) not in MISSING]
-    levels = tuple(sorted(set(unify_spellings(texts).values())))
+    levels = tuple(sorted({level for level in clean_levels(_texts(column)) if level}))
     if len(levels) > _MAX_LEVELS:
         raise InputError(
             f"Column {name!r} has {len(levels)} different texts, too many to encode (the limit "
@@ -232,4 +231,4 @@ def _one_hot(column: pd.Series, levels: tuple[str, ...]) -> tuple[np.ndarray, li
     block = (codes[:, None] == np.arange(len(levels))).astype(np.float64)
     block[codes < 0] = np.nan
     unknown = {texts[row] for row in np.flatnonzero(codes < 0)}
-    return block, sorted(text for text in unknown if fold(text) not in MISSING)
+    return block, sorted(text for text in unknown if fold(text) not in MISSING_NUMBER)

@@ -14,12 +14,13 @@ from rpvbnn.data.tables.names import fold
 MISSING = frozenset(
     {
         *("", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", "missing"),
-        *("?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"),
+        *("?", ".", "--", "\N{EM DASH}"),
         *("#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"),
     }
 )
+_DASHES = frozenset({"-", "\N{EN DASH}"})
 # Missing among numbers, though they can be real levels among words.
-MISSING_NUMBER = MISSING | {"none", "nd", "n.d."}
+MISSING_NUMBER = MISSING | _DASHES | {"none", "nd", "n.d."}
 
 
 def cell_text(value: object) -> str:
@@ -39,10 +40,18 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
-def unify_spellings(texts: Iterable[str]) -> dict[str, str]:
+def _unify_spellings(texts: Iterable[str]) -> dict[str, str]:
     """Map each text to the commonest of those that differ from it only in case and spaces."""
     counts = Counter(texts)
     commonest: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
         commonest.setdefault(fold(text), " ".join(text.split()))
     return {text: commonest[fold(text)] for text in counts}
+
+
+def clean_levels(texts: list[str]) -> list[str | None]:
+    """Categories in one spelling each, with None for those that are missing."""
+    spelling: dict[str, str | None] = dict(_unify_spellings(texts))
+    # A dash is missing, unless it is the opposite of a plus.
+    missing = MISSING if "+" in spelling else MISSING | _DASHES
+    return [None if fold(text) in missing else spelling[text] for text in texts]

@@ -1,10 +1,14 @@
 """Feature names: making them unique, undoing Excel's dates, and matching two lists of them."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 
 import numpy as np
+
+from rpvbnn.errors import InputError
 
 _MONTHS = {
     "feb": 2, "mar": 3, "marc": 3, "march": 3, "mrz": 3, "mär": 3, "mars": 3, "apr": 4,
@@ -21,6 +25,8 @@ _DATES = [
     re.compile(r"\d{4}-(?P<month>\d\d)-(?P<day>\d\d)(?:[ T]00:00:00)?"),
 ]
 _DATE_LIKE_GENE = re.compile(r"([a-z]{3,5})(\d\d?)")
+# R turns HLA-A into HLA.A, and 1007_s_at into X1007_s_at.
+_R_CHANGES = re.compile(r"(?<=\w)[- ](?=\w)|^x(?=\d+\D)")
 _COPY_SUFFIX = re.compile(r"\.\d$")
 
 
@@ -38,7 +44,7 @@ def examples(names: Iterable[object], limit: int = 4) -> str:
 
 def fold(name: str) -> str:
     """A text without its letter case and stray spaces."""
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def make_unique(names: Sequence[str]) -> list[str]:
@@ -88,14 +94,14 @@ def restore_gene_names(names: Sequence[str]) -> dict[int, str]:
 
 
 def _loose_key(name: str) -> str:
-    """What is left of a name after changes of case, spacing, and a trip through Excel."""
+    """What is left of a name after changes of case, spacing, and a trip through Excel or R."""
     key = fold(name)
     stem = _COPY_SUFFIX.sub("", key)
     gene = (_gene_for_date(stem) or stem).casefold()
     found = _DATE_LIKE_GENE.fullmatch(gene)
     if found and found[1] in _MONTHS:
         return f"{_MONTHS[found[1]]}\0{int(found[2])}"
-    return key
+    return _R_CHANGES.sub(lambda change: "" if change[0] == "x" else ".", key)
 
 
 def match_names(wanted: Sequence[str], present: Sequence[str]) -> np.ndarray:
@@ -115,3 +121,32 @@ def match_names(wanted: Sequence[str], present: Sequence[str]) -> np.ndarray:
         if len(spare.get(key, ())) == len(positions):
             found[positions] = spare[key]
     return found
+
+
+def find_name(wanted: str, names: Sequence[str], flag: str) -> int | None:
+    """The position of the name that an option gives, in any case and spacing."""
+    hits = [at for at, name in enumerate(names) if name == wanted]
+    if not hits:
+        key = fold(wanted)
+        hits = [at for at, name in enumerate(names) if fold(name) == key]
+    if len(hits) > 1:
+        raise InputError(
+            f"{flag} {wanted!r} fits {len(hits)} names: {examples(names[at] for at in hits)}. "
+            "Rename all but one of them in the file."
+        )
+    return hits[0] if hits else None
+
+
+def find_column(wanted: str, names: Sequence[str], flag: str) -> int | None:
+    """As `find_name`, but a number counted from 1, or "last", will do as well."""
+    at = find_name(wanted, names, flag)
+    if at is None and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return int(wanted) - 1
+    return len(names) - 1 if at is None and wanted == "last" else at
+
+
+def unknown_name(wanted: str, names: Sequence[str], flag: str) -> InputError:
+    """The error for an option that names nothing in the file."""
+    close = get_close_matches(wanted, names, n=3)
+    advice = f"Did you mean {examples(close)}?" if close else f"It has {examples(names, 6)}."
+    return InputError(f"{flag} {wanted!r} is not in the file. {advice}")

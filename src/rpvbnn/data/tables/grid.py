@@ -1,0 +1,153 @@
+"""A rectangle of cells: what every format is turned into before it is interpreted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from rpvbnn.data.tables.cells import cell_text
+
+# The kinds of cell. A DOUBT, such as "None" or "-", is missing among numbers but may be a level.
+EMPTY, ABSENT, DOUBT, NUMBER, WORD = range(5)
+
+Selection = np.ndarray | slice | list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A view of a file's cells that is cheap to cut and transpose.
+
+    Cell (i, j) of the view is entry `rows[i] + columns[j]` of the flattened file.
+    """
+
+    all_numbers: np.ndarray  # (file rows, file columns), NaN unless the cell is a number
+    all_kinds: np.ndarray  # (file rows, file columns)
+    lookup: Callable[[np.ndarray, np.ndarray], list[str]]  # file rows, file columns -> texts
+    rows: np.ndarray
+    columns: np.ndarray
+    transposed: bool = False
+    lengths: np.ndarray | None = None  # (file rows,): the cells in each line of a text file
+
+    @classmethod
+    def whole(
+        cls,
+        numbers: np.ndarray,
+        kinds: np.ndarray,
+        lookup: Callable[[np.ndarray, np.ndarray], list[str]],
+        lengths: np.ndarray | None = None,
+    ) -> Self:
+        """The view of all cells."""
+        height, width = numbers.shape
+        rows = np.arange(height) * width
+        return cls(numbers, kinds, lookup, rows, np.arange(width), lengths=lengths)
+
+    @classmethod
+    def of_numbers(cls, matrix: np.ndarray) -> Self:
+        """The view of a numeric matrix."""
+        numbers = np.ascontiguousarray(matrix, dtype=np.float64)
+        kinds = np.where(np.isnan(numbers), np.uint8(ABSENT), np.uint8(NUMBER))
+        return cls.whole(numbers, kinds, lambda i, j: [cell_text(x) for x in numbers[i, j]])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.columns)
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """(rows, columns)."""
+        return self._gather(self.all_kinds)
+
+    def numbers(self) -> np.ndarray:
+        """A copy of the numbers, (rows, columns)."""
+        return self._gather(self.all_numbers)
+
+    def select(self, rows: Selection = slice(None), columns: Selection = slice(None)) -> Self:
+        return replace(self, rows=self.rows[rows], columns=self.columns[columns])
+
+    def transpose(self) -> Self:
+        return replace(self, rows=self.columns, columns=self.rows, transposed=not self.transposed)
+
+    def row_texts(self, row: int) -> list[str]:
+        return self.lookup(*self._split(self.rows[row] + self.columns))
+
+    def column_texts(self, column: int) -> list[str]:
+        return self.lookup(*self._split(self.rows + self.columns[column]))
+
+    def row_numbers(self, row: int) -> np.ndarray:
+        return self.all_numbers[self._split(self.rows[row] + self.columns)]
+
+    def column_numbers(self, column: int) -> np.ndarray:
+        return self.all_numbers[self._split(self.rows + self.columns[column])]
+
+    def text(self, row: int, column: int) -> str:
+        return self.select([row], [column]).row_texts(0)[0]
+
+    def position(self, row: int, column: int = 0) -> tuple[int, int]:
+        """A cell's row and column in the file, counted from 1."""
+        i, j = divmod(int(self.rows[row] + self.columns[column]), self.all_kinds.shape[1])
+        return i + 1, j + 1
+
+    def _split(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.divmod(flat, max(self.all_kinds.shape[1], 1))
+
+    def _gather(self, cells: np.ndarray) -> np.ndarray:
+        rows, columns = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
+        rows = self._split(rows)[0]
+        if len(columns) and (np.diff(columns) == 1).all():  # slices copy far faster
+            picked = cells[rows, columns[0] : columns[-1] + 1]
+        else:
+            picked = cells[np.ix_(rows, columns)]
+        return picked.T if self.transposed else picked
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The data cells under a header, and what the format itself says about them.
+
+    Attributes:
+        body: The cells.
+        names: The names of the columns, if there are any.
+        ids: The names of the rows, once they are known.
+        orientation: The file's orientation once it is known; `body` then has samples in rows.
+        annotations: Further values of each sample that are not features.
+        label: The column or annotation that holds the labels unless another is named.
+        id_column: The column that names the rows unless another is named.
+        categorical: Columns that are declared as categories.
+    """
+
+    body: Grid
+    names: list[str] | None
+    ids: list[str] | None = None
+    orientation: str | None = None
+    annotations: dict[str, list[str]] = field(default_factory=dict)
+    label: str | None = None
+    id_column: str | None = None
+    categorical: tuple[str, ...] = ()
+
+    def name(self, column: int) -> str:
+        """A column's name, or ''."""
+        return "" if self.names is None else self.names[column]
+
+    def title(self, column: int) -> str:
+        """What to call a column in a message."""
+        name = self.name(column)
+        return repr(name) if name else str(self.body.position(0, column)[not self.body.transposed])
+
+    def values(self, column: int) -> list[str]:
+        """A column's texts, with '' for missing ones; if all are numbers, in one notation."""
+        kinds = self.body.select(columns=[column]).kinds[:, 0]
+        numbers = self.body.column_numbers(column)
+        if not np.isin(kinds, (WORD, DOUBT)).any():
+            return [cell_text(number) for number in numbers]
+        texts = self.body.column_texts(column)
+        return ["" if kind == ABSENT else text for text, kind in zip(texts, kinds, strict=True)]
+
+    def without(self, columns: list[int]) -> Self:
+        """The block without some columns."""
+        if not columns:
+            return self
+        kept = np.delete(np.arange(self.body.shape[1]), columns)
+        names = None if self.names is None else [self.names[at] for at in kept.tolist()]
+        return replace(self, body=self.body.select(columns=kept), names=names)

@@ -1,0 +1,143 @@
+"""Sample ids, and keeping other identifiers out of the features."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rpvbnn.data.tables.grid import DOUBT, NUMBER, WORD, Block
+from rpvbnn.data.tables.names import examples, find_column, fold, match_names, unknown_name
+from rpvbnn.data.tables.options import ReadOptions
+from rpvbnn.data.tables.vocabulary import is_id_name
+
+# A number with a unit or a sign of some kind, or with the other decimal mark.
+MEASUREMENT = re.compile(
+    r"[<>~$€£(]?\s*[-+]?\d+(?:[.,]\d+)?(?:\s*[%)-]|\s*[^\W\d_]{1,5}(?:/\w+)?)?"
+)
+_MANY_LEVELS = 10
+
+
+def count_matches(wanted: Sequence[str], present: Sequence[str]) -> int:
+    """How many different names of `wanted` are present."""
+    return int((match_names(list(dict.fromkeys(wanted)), present) >= 0).sum()) if present else 0
+
+
+def chosen_id_column(block: Block, options: ReadOptions) -> list[int] | None:
+    """The column that the option or the format names, in a list; [] for "none"; None if unsaid."""
+    wanted = options.id_column or block.id_column
+    if wanted is None:
+        return None
+    names = block.names or [""] * block.body.shape[1]
+    at = find_column(wanted, names, "--id-column")
+    if at is None and fold(wanted) != "none":
+        raise unknown_name(wanted, names, "--id-column")
+    return [] if at is None else [at]
+
+
+def take_ids(
+    block: Block,
+    taken: list[int],
+    known: Sequence[str] | None,
+    samples: Sequence[str],
+    options: ReadOptions,
+    notes: list[str],
+) -> Block:
+    """The block with its ids set, and without the columns `taken` and those of identifiers.
+
+    `known` are features that must stay, and `samples` are ids that the labels file has.
+    """
+    has_ids = block.ids is not None
+    chosen = [] if has_ids else chosen_id_column(block, options)
+    kept = set(taken)
+    if block.names is not None:
+        wanted = [*(known or ()), *options.categorical, *block.categorical]
+        kept.update(match_names(wanted, block.names).tolist())
+    elif known is not None and block.body.shape[1] - len(taken) == len(known):
+        kept.update(range(block.body.shape[1]))
+    if not has_ids and chosen == []:
+        suspects = []
+    else:
+        suspects = [at for at in _suspects(block, kept, has_ids, notes) if at not in (chosen or ())]
+
+    if chosen is None:
+        # The labels file may be keyed by the column of groups.
+        candidates = suspects + (taken if samples else [])
+        texts = {at: block.body.column_texts(at) for at in candidates[:_MANY_LEVELS]}
+        matches = {at: count_matches(samples, texts[at]) if samples else 0 for at in texts}
+        chosen = sorted(
+            (at for at in texts if at in suspects or matches[at]),
+            key=lambda at: (-matches[at], -len(set(texts[at])), block.body.kinds[0, at] != WORD),
+        )[:1]
+        if chosen:
+            notes.append(f"Column {block.title(chosen[0])} holds the sample ids (--id-column).")
+    if others := [block.name(at) or at + 1 for at in suspects if at not in chosen]:
+        notes.append(
+            f"Left out as identifiers or free text: {examples(others, 8)} "
+            "(--categorical keeps one; --group keeps a patient's samples together)."
+        )
+    ids = block.ids or (block.body.column_texts(chosen[0]) if chosen else [])
+    repeated = [text for text, count in Counter(ids).items() if text and count > 1]
+    if repeated:
+        notes.append(f"Some sample ids occur more than once: {examples(repeated)}.")
+    block = replace(block, ids=ids or [""] * block.body.shape[0])
+    return block.without(sorted({*taken, *suspects, *chosen}))
+
+
+def _suspects(block: Block, kept: set[int], has_ids: bool, notes: list[str]) -> list[int]:
+    """The columns that identify rows and do not measure anything."""
+    kinds = block.body.kinds
+    is_text = (kinds == WORD).sum(axis=0) > (kinds == NUMBER).sum(axis=0)
+    named = {at for at, name in enumerate(block.names or ()) if _may_be_id(at, name, has_ids)}
+    first = set() if has_ids else {0}
+    return [
+        at
+        for at in sorted({*np.flatnonzero(is_text).tolist(), *named, *first} - kept)
+        if _identifies(block, at, at in named, at in first, notes)
+    ]
+
+
+def _may_be_id(at: int, name: str, has_ids: bool) -> bool:
+    if not name:
+        return at == 0 and not has_ids
+    # Id names have no digits, unlike most of the 60,000 names that this is asked about.
+    return (not name[-1].isdigit() or name.startswith("Unnamed")) and is_id_name(name)
+
+
+def _identifies(block: Block, at: int, is_named: bool, is_first: bool, notes: list[str]) -> bool:
+    kinds = block.body.kinds[:, at]
+    texts = block.body.column_texts(at)
+    texts = [fold(text) for text, kind in zip(texts, kinds, strict=True) if kind >= DOUBT]
+    distinct = len(set(texts))
+    is_unique = distinct == len(kinds)
+    if (kinds == WORD).any():
+        if is_named:
+            return is_unique or distinct > 2
+        if 2 * (kinds == WORD).sum() <= len(texts):
+            return False
+        measurements = [text for text in texts if MEASUREMENT.fullmatch(text)]
+        if 2 * len(measurements) > len(texts) and (not is_first or not "".join(texts).isalnum()):
+            return False
+        return (is_unique and (is_first or distinct >= 5)) or (
+            distinct > _MANY_LEVELS and 2 * distinct > len(texts)
+        )
+
+    numbers = block.body.column_numbers(at)[kinds == NUMBER]
+    if not len(numbers) or not np.isfinite(numbers).all():
+        return False
+    if (numbers % 1 != 0).any():
+        return is_named and is_first and is_unique
+    if is_named:
+        return is_unique or distinct > 2
+    if not is_unique:
+        return False
+    counts_rows = len(numbers) >= 4 and np.ptp(numbers) == len(numbers) - 1
+    if counts_rows or (len(numbers) >= 8 and (np.diff(numbers) > 0).all()):
+        return True
+    if len(numbers) >= 8 and (block.body.row_numbers(0) % 1 > 0).mean() > 0.5:
+        notes.append(
+            f"Column {block.title(at)} is a feature, though it holds whole numbers that all "
+            "differ. If they are ids, pass --id-column."
+        )
+    return False

@@ -1,0 +1,49 @@
+"""Labels and groups as clean series, and advice on where to find them."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from rpvbnn.data.tables.cells import clean_levels
+from rpvbnn.data.tables.grid import WORD, Block
+from rpvbnn.data.tables.names import examples
+from rpvbnn.data.tables.vocabulary import is_label_name
+
+_WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:\.0+)?")
+
+
+def clean_labels(texts: list[str], name: str, notes: list[str]) -> pd.Series:
+    """Integers if all labels are whole numbers, and otherwise texts in one spelling each."""
+    levels = clean_levels(texts)
+    whole = {level: _WHOLE.fullmatch(level) for level in set(levels) if level}
+    integers = {level: int(found[1]) for level, found in whole.items() if found}
+    if len(integers) == len(whole):
+        values = [integers.get(level or "") for level in levels]
+        return pd.Series(values, name=name, dtype="Int64" if None in values else "int64")
+    changes = {text: level for text, level in zip(texts, levels, strict=True) if level}
+    if merged := [f"{text} as {level}" for text, level in changes.items() if text != level]:
+        notes.append(f"Labels that differ only in case or spaces were merged: {examples(merged)}.")
+    lone = [level for level, count in Counter(levels).items() if level and count == 1]
+    if 0 < len(lone) < len(whole):
+        notes.append(f"Classes with one sample, which may be typing errors: {examples(lone)}.")
+    return pd.Series(levels, name=name, dtype=object)
+
+
+def label_advice(block: Block) -> str:
+    """A sentence on the columns that could hold the labels."""
+    height, width = block.body.shape
+    names = block.names or [str(at + 1) for at in range(width)]
+    texts = np.flatnonzero((block.body.kinds == WORD).any(axis=0))[:50].tolist()
+    named = [at for at, name in enumerate(names) if is_label_name(name)]
+    columns = [*block.annotations.items()] + [
+        (names[at], block.values(at))
+        for at in dict.fromkeys([*named, *texts, 0, 1 % width, width - 1])
+    ]
+    likely = [
+        name
+        for name, values in columns
+        if is_label_name(name) or 2 <= len(set(values) - {""}) <= max(2, min(height // 2, 50))
+    ]
+    return f"These could hold the labels: {examples(likely, 10)}." if likely else ""

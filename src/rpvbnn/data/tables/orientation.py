@@ -1,0 +1,189 @@
+"""Deciding whether samples or genes are in rows, and turning the table if need be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rpvbnn.data.tables.grid import NUMBER, WORD, Block
+from rpvbnn.data.tables.header import is_row_names
+from rpvbnn.data.tables.identifiers import chosen_id_column, count_matches
+from rpvbnn.data.tables.names import examples, find_name, fold
+from rpvbnn.data.tables.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
+from rpvbnn.data.tables.vocabulary import (
+    is_gene_detail,
+    is_gene_name,
+    is_id_name,
+    is_label_name,
+    is_sample_name,
+)
+from rpvbnn.errors import InputError
+
+_NAME_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What is known from outside the file."""
+
+    features: Sequence[str] | None = None
+    samples: Sequence[str] = ()
+    n_samples: int | None = None
+
+
+def orient(block: Block, options: ReadOptions, clues: Clues, notes: list[str]) -> Block:
+    """The block with samples in rows."""
+    if block.orientation is not None:
+        return block
+    row_names = {at: block.body.column_texts(at) for at in _name_columns(block, options)}
+    orientation = options.orientation
+    if orientation is None:
+        in_rows, reason = _genes_are_in_rows(block, row_names, options, clues)
+        orientation = GENES_IN_ROWS if in_rows else SAMPLES_IN_ROWS
+        notes.append(f"{'Genes' if in_rows else 'Samples'} are in rows: {reason} (--orientation).")
+    if orientation == SAMPLES_IN_ROWS:
+        return replace(block, orientation=orientation)
+    return _transpose(block, row_names, options, clues, notes)
+
+
+def _name_columns(block: Block, options: ReadOptions) -> list[int]:
+    """The columns that could name the rows, likeliest first."""
+    if options.orientation == SAMPLES_IN_ROWS:
+        return []
+    chosen = chosen_id_column(block, options)
+    if chosen is not None:
+        return chosen
+    body = block.body
+    is_text = (body.kinds == WORD).sum(axis=0) > (body.kinds == NUMBER).sum(axis=0)
+    columns = np.flatnonzero(is_text)[:_NAME_COLUMNS].tolist()
+    columns.sort(key=lambda at: not is_row_names(body, at))
+    has_words = (body.kinds[:, 0] == WORD).any()
+    if not is_text[0] and (has_words or (block.names and is_id_name(block.names[0]))):
+        columns.append(0)
+    return columns
+
+
+def _genes_are_in_rows(
+    block: Block, row_names: dict[int, list[str]], options: ReadOptions, clues: Clues
+) -> tuple[bool, str]:
+    """The verdict of the strongest evidence, and that evidence in words."""
+    names = block.names or []
+    height, width = block.body.shape
+    if clues.features is not None:
+        across = count_matches(clues.features, names)
+        if 2 * across > len(clues.features):
+            return False, "the model's features name the columns"
+        down = max((count_matches(clues.features, t) for t in row_names.values()), default=0)
+        if down != across:
+            return down > across, f"the model's features name the {_side(down > across)}"
+        if not names and width != len(clues.features) == height:
+            return True, "there is a row for each of the model's features"
+
+    for flag, wanted in ("--label", options.label), ("--group", options.group):
+        if wanted is None:
+            continue
+        at = find_name(wanted, names, flag)
+        in_rows = any(fold(wanted) in map(fold, texts) for texts in row_names.values())
+        if at is not None and not (options.labels and is_gene_detail(wanted)):
+            if at == 0 and _header_holds_labels(block):
+                return True, f"the header holds the values of {wanted!r}"
+            return False, f"{wanted!r} is a column"
+        if in_rows:
+            return True, f"{wanted!r} is a row"
+
+    if clues.samples:
+        across = count_matches(clues.samples, names)
+        down = max((count_matches(clues.samples, t) for t in row_names.values()), default=0)
+        if across == down > 0:
+            raise InputError(
+                "The ids of the labels file fit both the rows and the columns. Set --orientation."
+            )
+        if across != down:
+            return across > down, f"the ids of the labels file name the {_side(down > across)}"
+    if clues.n_samples is not None:
+        numeric = int((block.body.kinds == NUMBER).any(axis=0).sum())
+        if (clues.n_samples == height) != (clues.n_samples in (numeric, width - len(row_names))):
+            in_rows = clues.n_samples != height
+            return in_rows, f"there are as many labels as {_side(not in_rows)}"
+        if clues.n_samples == height:
+            raise InputError("There are as many labels as rows and as columns. Set --orientation.")
+    return _guess(block, row_names)
+
+
+def _guess(block: Block, row_names: dict[int, list[str]]) -> tuple[bool, str]:
+    if not row_names:
+        return False, "no column names the rows"
+    at, texts = next(iter(row_names.items()))
+    if is_gene_name(block.name(at)) or is_sample_name(block.name(at)):
+        in_rows = is_gene_name(block.name(at))
+        if in_rows or not any(map(is_label_name, texts)):
+            return in_rows, f"the rows are named by {block.name(at)!r}"
+    kinds = block.body.kinds
+    is_text_row = (kinds == WORD).all(axis=1)
+    if not is_row_names(block.body, at):
+        return False, "no column names the rows"
+    if name := next((text for text in texts if is_label_name(text)), None):
+        return True, f"{name!r} is a row"
+    if name := next((text for text in block.names or [] if is_label_name(text)), None):
+        return False, f"{name!r} is a column"
+    if kinds.shape[1] > 3 and 0 < 2 * is_text_row.sum() < len(texts) and all(texts):
+        return True, f"the row {texts[is_text_row.argmax()]!r} holds text"
+    if len(texts) > max(2 * kinds.shape[1], 20) and len(row_names) <= 2:
+        return True, "a guess, as there are far more rows than columns"
+    return False, "a guess, as nothing speaks against it"
+
+
+def _side(rows: bool) -> str:
+    return "rows" if rows else "columns"
+
+
+def _header_holds_labels(block: Block) -> bool:
+    """Whether the header reads like `class, ALL, ALL, AML` above a column of gene names."""
+    values = (block.names or [])[1:]
+    return 0 < 2 * len(set(map(fold, values))) <= len(values) and is_row_names(block.body, 0)
+
+
+def _transpose(
+    block: Block,
+    row_names: dict[int, list[str]],
+    options: ReadOptions,
+    clues: Clues,
+    notes: list[str],
+) -> Block:
+    body = block.body
+    at = next(iter(row_names), None)
+    if clues.features is not None and len(row_names) > 1:
+        features = clues.features
+        at = max(row_names, key=lambda at: count_matches(features, row_names[at]))
+    names = None if at is None else list(row_names[at])
+    if names is not None and at is not None:
+        if len(row_names) > 1:
+            notes.append(f"Column {block.title(at)} names the genes (--id-column).")
+        # A row of labels may have its name in another of the leading columns.
+        wanted = {fold(name) for name in (options.label, options.group) if name}
+        for texts in row_names.values():
+            for row, text in enumerate(texts if texts is not row_names[at] else ()):
+                if fold(text) in wanted and not names[row]:
+                    names[row] = text
+
+    kinds = np.delete(body.kinds, [] if at is None else [at], axis=1)
+    measured = body.kinds[(kinds == NUMBER).any(axis=1)]
+    is_detail = (measured == WORD).sum(axis=0) > (measured == NUMBER).sum(axis=0)
+    if block.names is not None:
+        is_detail |= np.array([is_gene_detail(name) for name in block.names])
+        is_detail[0] |= at is not None and is_id_name(block.names[0])
+    details = [column for column in np.flatnonzero(is_detail).tolist() if column != at]
+    if details:
+        titles = examples(block.name(column) or column + 1 for column in details)
+        notes.append(f"Columns that describe the genes were left out: {titles}.")
+
+    samples = block.without(details + ([] if at is None else [at]))
+    if not samples.body.shape[1]:
+        raise InputError("No column holds a sample's numbers. Check --orientation and --separator.")
+    ids = samples.names or [""] * samples.body.shape[1]
+    annotations = {}
+    if options.label and fold(options.label) == fold(block.name(0)):
+        annotations, ids = {block.name(0): ids}, [""] * len(ids)
+    return Block(
+        samples.body.transpose(), names, ids, orientation=GENES_IN_ROWS, annotations=annotations
+    )

@@ -1,0 +1,48 @@
+"""The result of reading a file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from rpvbnn.data.tables.options import SAMPLES_IN_ROWS
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Samples and their features, whatever the file's format and orientation.
+
+    Attributes:
+        features: (samples, features), indexed by sample id. Columns are floats with NaN for
+            missing values, or categories.
+        labels: Integers or texts on the same index; missing for unlabelled rows that were kept.
+        groups: Patient ids on the same index.
+        notes: Sentences on all that was inferred or changed.
+        orientation: How the file was laid out.
+        unlabelled_rows: How many samples had no label, whether kept or left out.
+        named: Whether the file named its features. If not, they are called x1, x2, ...
+    """
+
+    features: pd.DataFrame
+    labels: pd.Series | None = None
+    groups: pd.Series | None = None
+    notes: tuple[str, ...] = ()
+    orientation: str = SAMPLES_IN_ROWS
+    unlabelled_rows: int = 0
+    named: bool = True
+
+    def summary(self) -> dict[str, Any]:
+        """The table's shape, classes and notes, ready for JSON."""
+        counts = {} if self.labels is None else self.labels.value_counts().sort_index().to_dict()
+        return {
+            "n_samples": self.features.shape[0],
+            "n_features": self.features.shape[1],
+            "label": None if self.labels is None else str(self.labels.name),
+            "classes": {str(name): int(count) for name, count in counts.items()},
+            "n_groups": None if self.groups is None else int(self.groups.nunique()),
+            "orientation": self.orientation,
+            "missing_cells": int(self.features.isna().to_numpy().sum()),
+            "unlabelled_rows": self.unlabelled_rows,
+            "text_features": self.features.select_dtypes(exclude="number").columns.tolist(),
+            "notes": list(self.notes),
+        }

@@ -1,0 +1,51 @@
+"""Column names that say what a column is."""
+
+import re
+
+_LABEL = re.compile(
+    r"class(es)?|labels?|target|y|group|outcome|diagnosis|phenotype|condition|status|(sub)?type"
+)
+_SAMPLE = re.compile(
+    r"(sample|patient|subject|specimen|participant|donor|individual)s?"
+    r"(id|name|no|nr|number|code)?|barcode|caseid|geoaccession|gsm|iid|rid|ptid|mrn"
+)
+_GENE = re.compile(
+    r"(gene|probe|probeset|feature|protein|transcript|entrez(gene)?|ensembl(gene)?|hugo|hgnc|otu)s?"
+    r"(id|name|symbol)?|symbol|idref"
+)
+_ROW = re.compile(r"|id|name|index|row(names?|id)?|unnamed0|nr|identifier")
+_ENDS_IN_ID = re.compile(r".*(?:[ _.-](?i:id)|[a-z]I[dD])")
+_GENE_DETAIL = re.compile(
+    r"(gene)?(description|title|length|(bio)?type)|chr(om(osome)?)?|start|end|strand|gweight"
+)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def is_label_name(name: str) -> bool:
+    return bool(_LABEL.fullmatch(_key(name)))
+
+
+def is_sample_name(name: str) -> bool:
+    """Whether a column of this name identifies samples or patients."""
+    return bool(_SAMPLE.fullmatch(_key(name)))
+
+
+def is_gene_name(name: str) -> bool:
+    """Whether a column of this name identifies features."""
+    return bool(_GENE.fullmatch(_key(name)))
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a column of this name identifies rows of any kind. A blank name does."""
+    key = _key(name)
+    return any(kind.fullmatch(key) for kind in (_ROW, _SAMPLE, _GENE)) or bool(
+        _ENDS_IN_ID.fullmatch(name)
+    )
+
+
+def is_gene_detail(name: str) -> bool:
+    """Whether a column of this name describes features, when they are in rows."""
+    return is_gene_name(name) or bool(_GENE_DETAIL.fullmatch(_key(name)))
