@@ -1,0 +1,1 @@
+"""The fast CPU engine: hand-derived gradients, compiled by Numba."""
