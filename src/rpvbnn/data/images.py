@@ -1,0 +1,82 @@
+"""MNIST and Fashion-MNIST, from a local folder or downloaded through torchvision."""
+
+import gzip
+import math
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from rpvbnn.data.dataset import Dataset
+from rpvbnn.errors import InputError
+
+_FOLDERS = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}
+_FILES = (
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
+
+
+def load_images(name: str, root: Path, *, download: bool = True) -> tuple[Dataset, Dataset]:
+    """The standard (training, test) rows, with pixels in [0, 1]. Local files are only read."""
+    paths = _find(name, root)
+    if not paths and download:
+        _download(name, root)
+        paths = _find(name, root)
+    if not paths:
+        raise InputError(_absent(name, root))
+    train_x, train_y, test_x, test_y = map(_read_idx, paths)
+    return _dataset(train_x, train_y, root), _dataset(test_x, test_y, root)
+
+
+def _find(name: str, root: Path) -> list[Path]:
+    for folder in (root / _FOLDERS[name] / "raw", root / _FOLDERS[name], root / "raw", root):
+        plain = [folder / file for file in _FILES]
+        paths = [path if path.is_file() else path.with_suffix(".gz") for path in plain]
+        if all(path.is_file() for path in paths):
+            return paths
+    return []
+
+
+def _download(name: str, root: Path) -> None:
+    import torchvision
+
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        # Parallel jobs would corrupt each other's files.
+        with FileLock(root / f".{name}.lock"):
+            getattr(torchvision.datasets, _FOLDERS[name])(root, download=True)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"The download failed. {_absent(name, root)}") from error
+
+
+def _absent(name: str, root: Path) -> str:
+    return (
+        f"{_FOLDERS[name]} is not in {root}. Set data.root to a folder that holds {_FILES[0]} "
+        "and its three companions, plain or gzipped."
+    )
+
+
+def _read_idx(path: Path) -> NDArray[np.uint8]:
+    """torchvision reads only uncompressed files, from a folder that it may write to."""
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        magic, axes = content[:3], content[3]
+        shape = struct.unpack_from(f">{axes}I", content, 4)
+        values = np.frombuffer(content, np.uint8, offset=4 + 4 * axes)
+        if magic == b"\0\0\x08" and shape and len(values) == math.prod(shape):
+            return values.reshape(shape)
+    except (EOFError, IndexError, gzip.BadGzipFile, struct.error, zlib.error):
+        pass
+    raise InputError(f"{path} is damaged or is not an IDX file. Fetch it again.")
+
+
+def _dataset(images: NDArray[np.uint8], labels: NDArray[np.uint8], root: Path) -> Dataset:
+    if len(images) != len(labels):
+        raise InputError(f"{root} has {len(images)} images for {len(labels)} labels. Fetch both.")
+    return Dataset(images.reshape(len(images), -1) / np.float32(255), labels.astype(np.int64))

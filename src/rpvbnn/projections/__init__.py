@@ -1,0 +1,1 @@
+"""Linear maps from the preprocessed features to a few dimensions."""

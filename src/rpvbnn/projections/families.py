@@ -1,0 +1,52 @@
+"""The projection families by name. To add one, write its function and list it here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rpvbnn.errors import InputError
+from rpvbnn.projections import pilot, principal
+from rpvbnn.projections.basis import Basis, BasisProjection, identity
+from rpvbnn.projections.guide import Guide
+from rpvbnn.projections.random import LAWS, RandomProjection
+from rpvbnn.settings import ProjectionSettings
+
+Projection = RandomProjection | BasisProjection
+
+
+@dataclass(frozen=True)
+class LearntFamily:
+    learn: Callable[[Guide], Basis]
+    dims: tuple[int, ...]  # those tried when the user names none
+
+
+_BROAD = (2, 5, 12, 32, 256)
+LEARNT = {
+    "principal": LearntFamily(principal.principal, _BROAD),
+    "variance": LearntFamily(principal.variance, _BROAD),
+    "supervised": LearntFamily(principal.supervised, _BROAD),
+    "sparse": LearntFamily(pilot.sparse, (1, 2, 3, 4, 5, 6, 8, 12, 20)),
+    "rotation": LearntFamily(pilot.rotation, (1, 2, 3, 5, 8)),
+    "principal_rotation": LearntFamily(pilot.principal_rotation, (1, 2, 3, 5, 8)),
+}
+FAMILIES = (*LAWS, "identity", *LEARNT)
+
+
+def check_families(settings: ProjectionSettings) -> None:
+    for family in settings.families:
+        if family not in FAMILIES:
+            raise InputError(
+                f"There is no projection family {family!r}; choose from {', '.join(FAMILIES)}."
+            )
+
+
+def make_projection(
+    family: str, dim: int, guide: Guide, settings: ProjectionSettings, seed: int
+) -> Projection:
+    if family in LAWS:
+        return RandomProjection.draw(family, settings.a, seed, dim, guide.features)
+    if family == "identity":
+        return identity(guide.features)
+    basis = guide.once(LEARNT[family].learn)
+    # One gain for all directions keeps their relative sizes, which act as a ridge prior.
+    energy = float(basis.variance[:dim].sum())
+    return BasisProjection(basis, dim, (dim / energy) ** 0.5 if energy > 1e-12 else 1.0)

@@ -1,0 +1,100 @@
+"""Data-blind projections with orthonormal rows, kept as a recipe and generated a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rpvbnn.errors import InputError
+from rpvbnn.seeds import derive_seed
+
+LAWS = ("ternary", "gaussian", "very_sparse")
+
+# Saved models hold only the recipe, so these, like the laws, are part of their format.
+_BLOCK_COLUMNS = 4096
+_LEVELS = 1 << 16
+
+_MOST_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class RandomProjection:
+    """A (dim, features) matrix of independent entries, after Gram-Schmidt over its rows."""
+
+    law: str
+    a: float
+    seed: int
+    dim: int
+    features: int
+
+    @classmethod
+    def draw(cls, law: str, a: float, seed: int, dim: int, features: int) -> Self:
+        """The first draw of full rank."""
+        for attempt in range(_MOST_DRAWS):
+            projection = cls(law, a, derive_seed(seed, attempt), dim, features)
+            if _orthonormaliser(projection) is not None:
+                return projection
+        raise InputError(
+            f"No {law} projection of rank {dim} turned up in {_MOST_DRAWS} draws. "
+            "Lower projection.dim, or use projection=gaussian."
+        )
+
+    def entries(self) -> Iterator[tuple[slice, Tensor]]:
+        """The columns and their raw entries (dim, block), in float64."""
+        quantiles = _quantiles(self.law, self.a, self.features)
+        for block, start in enumerate(range(0, self.features, _BLOCK_COLUMNS)):
+            size = self.dim * min(_BLOCK_COLUMNS, self.features - start)
+            # NumPy promises never to change a bit generator's raw stream, unlike its samplers.
+            words = np.random.PCG64([self.seed, block]).random_raw(size // 4 + 1)
+            levels = words.astype("<u8", copy=False).view("<u2")[:size].reshape(self.dim, -1)
+            yield slice(start, start + _BLOCK_COLUMNS), torch.from_numpy(quantiles.take(levels))
+
+    def blocks(self) -> Iterator[tuple[slice, Tensor]]:
+        """The columns and their part (dim, block) of the orthonormal matrix."""
+        mix = _orthonormaliser(self)
+        return ((columns, mix @ entries) for columns, entries in self.entries())
+
+    def apply(self, x: Tensor) -> Tensor:
+        """(rows, features) to (rows, dim)."""
+        out = x.new_zeros(len(x), self.dim)
+        for columns, block in self.blocks():
+            out.addmm_(x[:, columns], block.to(x).T)
+        return out
+
+    def pull_back(self, vectors: Tensor) -> Tensor:
+        """Each feature's squared length in `vectors` · A: (k, dim) to (features,)."""
+        return torch.cat([(vectors.to(b) @ b).square().sum(0) for _, b in self.blocks()])
+
+
+@lru_cache(maxsize=16)
+def _orthonormaliser(projection: RandomProjection) -> Tensor | None:
+    """L⁻¹ for the Cholesky factor of the rows' Gram matrix, which is Gram-Schmidt over the rows.
+
+    None when the rows are dependent.
+    """
+    gram = torch.zeros(projection.dim, projection.dim, dtype=torch.float64)
+    for _, entries in projection.entries():
+        gram.addmm_(entries, entries.T)
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    if failed or (factor.diagonal() ** 2 <= 1e-8 * gram.diagonal()).any():
+        return None
+    return torch.linalg.solve_triangular(factor, torch.eye(len(gram)).to(gram), upper=False)
+
+
+@lru_cache(maxsize=8)
+def _quantiles(law: str, a: float, features: int) -> NDArray[np.float64]:
+    """The law's values at evenly spaced probabilities. Shape (levels,)."""
+    u = (np.arange(_LEVELS) + 0.5) / _LEVELS
+    if law == "gaussian":
+        return torch.special.ndtri(torch.from_numpy(u)).numpy()
+    if law == "ternary":  # Guhaniyogi and Dunson (2015), as in the paper
+        negative, positive, size = a**2, (1 - a) ** 2, a**-0.5
+    else:  # Li, Hastie and Church (2006)
+        negative = positive = features**-0.5 / 2
+        size = features**0.25
+    return size * ((u > 1 - positive).astype(np.float64) - (u < negative))
