@@ -1,0 +1,1 @@
+"""From trained members to an averaged classifier: pure functions and frozen records."""
