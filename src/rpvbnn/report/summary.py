@@ -1,0 +1,68 @@
+"""What a fit found, as numbers and as the sentences that pages and commands share."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rpvbnn.ensemble.metrics import majority_rate, score
+from rpvbnn.ensemble.model import Ensemble
+
+SCORE_TITLES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
+    "log_loss": "Log-loss",
+}
+NO_SIGNAL = (
+    "This fit found no signal: on held-out samples it predicts no better than the class "
+    "frequencies alone. Do not rely on its predictions, its dimension or its feature ranking."
+)
+
+
+def model_summary(model: Ensemble) -> dict[str, Any]:
+    """Ready for JSON. `signal_found` and `held_out` are None unless the weights are stacked."""
+    findings = model.findings
+    return {
+        "best_dim": int(findings.best_dim),
+        "neighborhood": [int(end) for end in findings.neighborhood],
+        "dim_interval": [int(end) for end in findings.dim_interval],
+        "effective_members": model.effective_members,
+        "members_trained": len(findings.members),
+        "members_diverged": int(findings.members["diverged"].sum()),
+        "members_kept": len(model.components),
+        "signal_found": findings.signal_found,
+        "held_out": _held_out_scores(model),
+    }
+
+
+def feature_ranking(model: Ensemble) -> pd.DataFrame:
+    """Columns rank, feature, importance and stability; the most important feature first."""
+    findings = model.findings
+    order = np.argsort(-findings.importances, kind="stable")
+    return pd.DataFrame(
+        {
+            "rank": np.arange(1, len(order) + 1),
+            "feature": np.array(model.schema.names, dtype=object)[order],
+            "importance": findings.importances[order],
+            "stability": findings.stability[order],
+        }
+    )
+
+
+def format_score(name: str, value: float | None) -> str:
+    if value is None or np.isnan(value):
+        return "n/a"
+    return f"{value:.3f}" if name in ("auc", "log_loss") else f"{value:.1%}"
+
+
+def format_span(span: tuple[int, int]) -> str:
+    return str(span[0]) if span[0] == span[1] else f"{span[0]} to {span[1]}"
+
+
+def _held_out_scores(model: Ensemble) -> dict[str, float | None] | None:
+    held_out = model.findings.held_out
+    if held_out is None:
+        return None
+    scores = score(held_out.probabilities, held_out.labels, np.arange(len(model.classes)))
+    return scores | {"majority_rate": majority_rate(held_out.labels)}
