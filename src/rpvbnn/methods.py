@@ -8,7 +8,7 @@ from rpvbnn.settings import Settings
 
 METHODS: dict[str, dict[str, Any]] = {
     "paper": {},
-    "vbnn": {"projection": {"families": ("identity",)}},
+    "vbnn": {"projection": {"families": ("identity",)}, "trainer": {"lr": 0.01}},
     "guided": {
         "projection": {
             "families": (
@@ -21,7 +21,13 @@ METHODS: dict[str, dict[str, Any]] = {
             )
         },
         "model": {"depth": 2, "prior_std": 1.0, "fan_in_prior": True, "init_rho": -5.0},
-        "trainer": {"max_epochs": 200, "max_steps": 1500, "batch_size": 256, "kl_weight": 0.05},
+        "trainer": {
+            "max_epochs": 200,
+            "max_steps": 1500,
+            "batch_size": 256,
+            "lr": 0.02,
+            "kl_weight": 0.05,
+        },
         "elbo": {"max_samples": 16},
         "weighting": {"name": "stacking"},
         "averaging": {"rule": "probabilities"},

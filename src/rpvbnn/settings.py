@@ -92,8 +92,8 @@ class TrainerSettings(_Section):
     max_epochs: int = 1000
     max_steps: int | None = None
     batch_size: int | None = None
-    lr: float = 0.02
-    final_lr_ratio: float = 0.1
+    lr: float = 0.1
+    final_lr_ratio: float = 0.05
     mc_samples: int = 1
     kl_weight: float = 1.0
     kl_warmup: float = 0.0

@@ -72,7 +72,7 @@ def _fit(
 
 
 def _best_shares(scores: NDArray[np.float64], dims: NDArray[np.int64]) -> NDArray[np.float64]:
-    """A Bayesian bootstrap of the held-out log-likelihoods (candidates, rows), under a 1/d prior."""
+    """A Bayesian bootstrap of held-out log-likelihoods (candidates, rows), under a 1/d prior."""
     rng = generator("bootstrap")
     totals = [scores @ rng.exponential(size=scores.shape[1]) for _ in range(_BOOTSTRAPS)]
     winners = (np.array(totals) - np.log(dims)).argmax(1)

@@ -13,7 +13,7 @@ _FIRST_SAMPLES = 32
 
 @dataclass(frozen=True)
 class Elbo:
-    """E_q[Σ log p(y | x, θ)] - KL(q ‖ prior), in nats. Higher is better; the KL is never tempered."""
+    """E_q[Σ log p(y | x, θ)] - KL(q ‖ prior), in nats, to be maximised. Never tempered."""
 
     log_likelihood: float
     kl: float

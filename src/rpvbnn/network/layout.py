@@ -1,6 +1,7 @@
 """Where each layer's weights lie in a member's flat parameter vector."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +45,7 @@ class Architecture:
         """From input to output."""
         widths = [dim, *[self.model.hidden] * self.model.depth, self.outputs]
         later, start = [], 0
-        for inputs, outputs in zip(widths[1:-1], widths[2:], strict=True):
+        for inputs, outputs in pairwise(widths[1:]):
             later.append(Layer(start, inputs, outputs))
             start = later[-1].stop
         return [Layer(start, dim, widths[1]), *later]

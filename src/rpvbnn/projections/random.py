@@ -1,4 +1,4 @@
-"""Data-blind projections with orthonormal rows, kept as a recipe and generated a block at a time."""
+"""Data-blind projections with orthonormal rows, kept as a recipe and generated in blocks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
