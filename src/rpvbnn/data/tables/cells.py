@@ -49,9 +49,9 @@ def _unify_spellings(texts: Iterable[str]) -> dict[str, str]:
     return {text: commonest[fold(text)] for text in counts}
 
 
-def clean_levels(texts: list[str]) -> list[str | None]:
+def clean_levels(texts: list[str], *, keep_dashes: bool = False) -> list[str | None]:
     """Categories in one spelling each, with None for those that are missing."""
     spelling: dict[str, str | None] = dict(_unify_spellings(texts))
     # A dash is missing, unless it is the opposite of a plus.
-    missing = MISSING if "+" in spelling else MISSING | _DASHES
+    missing = MISSING if keep_dashes or "+" in spelling else MISSING | _DASHES
     return [None if fold(text) in missing else spelling[text] for text in texts]

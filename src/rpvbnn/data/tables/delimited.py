@@ -9,7 +9,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +88,7 @@ def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
     sizes = np.array([len(batch) for batch in batches])
     cells = _Cells(batches, np.cumsum(sizes) - sizes, lengths, np.cumsum(lengths) - lengths)
 
-    notation = Notation.infer(cells.sample(), options, notes)
+    notation = Notation.infer(cells.sample(), replace(options, separator=separator), notes)
     numbers = np.full((height, width), np.nan)
     kinds = np.zeros((height, width), dtype=np.uint8)
     top = 0

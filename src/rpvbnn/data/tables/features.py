@@ -68,7 +68,11 @@ def build_features(
             f"Text features, to be one-hot encoded: {examples(columns[is_text & needed], 8)} "
             "(--drop leaves one out)."
         )
-    levels = {names[at]: _categories(block, at, at in declared) for at in texts.tolist()}
+    levels: dict[str, np.ndarray | pd.Categorical] = {}
+    for at in texts.tolist():
+        cells = np.array(clean_levels(block.values(at), keep_dashes=known is not None), object)
+        # Only a categorical type keeps levels such as 1, 2, 3 from being taken as numbers later.
+        levels[names[at]] = pd.Categorical(cells) if at in declared else cells
     frame = pd.concat([frame, pd.DataFrame(levels, index=index)], axis=1)
     return frame.take(np.argsort(np.concatenate([numeric, texts])), axis=1)
 
@@ -111,7 +115,7 @@ def _check_text_column(block: Block, at: int, name: str, index: pd.Index, lenien
     if not lenient:
         spoiled = [texts[row] for row in words if MEASUREMENT.fullmatch(texts[row])]
         distinct = len(set(spoiled)) + len(set(numbers))
-        is_measured |= len(numbers) >= len(words) or (
+        is_measured |= (len(numbers) >= len(words) or len(set(numbers)) > 1) or (
             2 * len(spoiled) > len(words) and distinct > max(2, (len(words) + len(numbers)) / 2)
         )
     if is_measured:
@@ -126,9 +130,3 @@ def _describe(block: Block, row: int, at: int, name: str, index: pd.Index) -> st
     i, j = block.body.position(row, at)
     text = examples([block.body.text(row, at)])
     return f"Row {i}, column {j} (sample {index[row]!r}, feature {name!r}) holds {text}"
-
-
-def _categories(block: Block, at: int, declared: bool) -> np.ndarray | pd.Categorical:
-    levels = clean_levels(block.values(at))
-    # Only a categorical type keeps levels such as 1, 2, 3 from being taken as numbers later.
-    return pd.Categorical(levels) if declared else np.array(levels, dtype=object)

@@ -37,6 +37,10 @@ def find_block(
 
     names = grid.row_texts(0)
     body = grid.select(rows=slice(1, None))
+    if names[0] == "#" and names[-1] and (body.kinds[:, -1] == EMPTY).all():  # numpy.savetxt
+        check_row_lengths(body, len(names) - 1)
+        return Block(body.select(columns=slice(-1)), names[1:])
+    names[0] = names[0].removeprefix("#").strip()
     if _is_one_short(grid, names, used):
         notes.append("The header is one cell short, as R writes it: column 1 names the rows.")
         names = [*names[: used[0]], "", *names[used[0] : -1]]
@@ -114,6 +118,7 @@ def _find_top(grid: Grid, options: ReadOptions, known: Sequence[str] | None) -> 
     is_full = 2 * filled > width
     if width == 2:  # a lone name over two columns, as R and pandas write it
         is_full[:-1] |= (numbers[1:] > 0) | (grid.kinds[:-1, 0] == EMPTY) | (numbers[:-1] > 0)
+        is_full[0] |= fold(grid.text(0, 0)) == fold(options.label or "")
     is_full[:start] = False
     first = int(is_full.argmax())
     if options.header_row is None:
@@ -137,11 +142,14 @@ def _after_comments(grid: Grid, filled: np.ndarray, numbers: np.ndarray) -> int:
     row = 0
     while row < grid.shape[0] - 1 and grid.text(row, 0).startswith(_COMMENT_MARKS):
         row += 1
-    if row and grid.text(row - 1, 0)[0] == "#" and filled[row - 1] >= filled[row] > 1:
-        above = grid.kinds[row - 1]
-        if ((above == WORD) & (grid.kinds[row] == NUMBER)).any() or numbers[row - 1]:
-            return int(np.flatnonzero(filled[:row] >= filled[row])[0])
-    return row
+    if not row or grid.text(row - 1, 0)[0] != "#":
+        return row
+    # Between spaces, the mark is a cell of its own.
+    width = filled[row - 1] - (
+        grid.text(row - 1, 0) == "#" and filled[row - 1] > filled[row:].max()
+    )
+    is_header_below = not numbers[row] and len(set(grid.row_texts(row)) - {""}) >= width - 1
+    return row - 1 if 1 < width == filled[row:].max() and not is_header_below else row
 
 
 def _choose_header(grid: Grid, rows: list[int], lines: np.ndarray, options: ReadOptions) -> int:
@@ -152,7 +160,8 @@ def _choose_header(grid: Grid, rows: list[int], lines: np.ndarray, options: Read
     distinct = {row: len(set(texts[row]) - {""}) for row in rows}
     most = max(distinct.values())
     for row in rows:
-        if options.label and fold(options.label) in texts[row][1:] and 2 * distinct[row] > most:
+        is_richest = all(distinct[row] > distinct[above] for above in rows if above < row)
+        if options.label and fold(options.label) in texts[row][1:] and is_richest:
             return row
     for row in rows[:-1]:
         stands_apart = lines[row + 1] > lines[row] + 1 and (np.diff(lines) == 1).any()
@@ -164,14 +173,19 @@ def _choose_header(grid: Grid, rows: list[int], lines: np.ndarray, options: Read
 def _is_header(grid: Grid, options: ReadOptions, known: Sequence[str] | None) -> bool:
     """Whether the first row names the columns. Names may be numbers, such as wavelengths."""
     first, below = grid.kinds[0], grid.kinds[1:]
-    if not (first == NUMBER).any():
+    if known is None and not (first == NUMBER).any():
         return True
     texts = grid.row_texts(0)
+    features = set(known or ())
+    if features & set(texts) == {texts[0]} and features & set(grid.column_texts(0)[1:]):
+        return False  # the first of the model's features, which run down the first column
+    if not (first == NUMBER).any():
+        return True
     named = {fold(name) for name in (options.label, options.group, options.id_column) if name}
     words = np.flatnonzero(first == WORD).tolist()
     if any(fold(texts[at]) in named or is_id_name(texts[at]) for at in words):
         return True
-    if known is not None and 2 * len(set(texts) & set(known)) >= len(known):
+    if features and 2 * len(features & set(texts)) >= len(features):
         return True
     if not len(below):
         return False

@@ -10,7 +10,7 @@ import numpy as np
 from rpvbnn.data.tables.grid import DOUBT, NUMBER, WORD, Block
 from rpvbnn.data.tables.names import examples, find_column, fold, match_names, unknown_name
 from rpvbnn.data.tables.options import ReadOptions
-from rpvbnn.data.tables.vocabulary import is_id_name
+from rpvbnn.data.tables.vocabulary import is_gene_name, is_id_name, is_label_name
 
 # A number with a unit or a sign of some kind, or with the other decimal mark.
 MEASUREMENT = re.compile(
@@ -68,7 +68,12 @@ def take_ids(
         matches = {at: count_matches(samples, texts[at]) if samples else 0 for at in texts}
         chosen = sorted(
             (at for at in texts if at in suspects or matches[at]),
-            key=lambda at: (-matches[at], -len(set(texts[at])), block.body.kinds[0, at] != WORD),
+            key=lambda at: (
+                -matches[at],
+                -len(set(texts[at])),
+                block.body.kinds[0, at] != WORD,
+                not is_id_name(block.name(at)),
+            ),
         )[:1]
         if chosen:
             notes.append(f"Column {block.title(chosen[0])} holds the sample ids (--id-column).")
@@ -114,7 +119,7 @@ def _identifies(block: Block, at: int, is_named: bool, is_first: bool, notes: li
     if (kinds == WORD).any():
         if is_named:
             return is_unique or distinct > 2
-        if 2 * (kinds == WORD).sum() <= len(texts):
+        if 2 * (kinds == WORD).sum() <= len(texts) or is_label_name(block.name(at)):
             return False
         measurements = [text for text in texts if MEASUREMENT.fullmatch(text)]
         if 2 * len(measurements) > len(texts) and (not is_first or not "".join(texts).isalnum()):
@@ -129,9 +134,12 @@ def _identifies(block: Block, at: int, is_named: bool, is_first: bool, notes: li
     if (numbers % 1 != 0).any():
         return is_named and is_first and is_unique
     if is_named:
-        return is_unique or distinct > 2
+        # "protein" may be an amount.
+        return is_unique or (distinct > 2 and not is_gene_name(block.name(at)))
     if not is_unique:
         return False
+    if (np.diff(block.body.column_numbers(-1)) > 0).all():
+        return False  # rising values are nothing special in this table
     counts_rows = len(numbers) >= 4 and np.ptp(numbers) == len(numbers) - 1
     if counts_rows or (len(numbers) >= 8 and (np.diff(numbers) > 0).all()):
         return True

@@ -43,7 +43,7 @@ class LabelFile:
         if len(self.texts) == 1:
             return []
         most = max(len(set(column)) for column in self.texts)
-        return [text for column in self.texts if 2 * len(set(column)) > most for text in column]
+        return [text for column in self.texts if len(set(column)) > 0.8 * most for text in column]
 
     def join(
         self, ids: list[str], options: ReadOptions, notes: list[str]
@@ -56,7 +56,8 @@ class LabelFile:
                     f"{len(ids)} samples. Add a column of ids, or check --orientation."
                 )
             notes.append("The labels file has no sample ids, so its labels were taken in order.")
-            return "class", [*(self.names or []), *self.values[0]][-len(ids) :], None
+            name = self.names[0] if self.names and not self._name_is_a_label() else "class"
+            return name, [*(self.names or []), *self.values[0]][-len(ids) :], None
 
         key = self._key_column(ids)
         ids = ids if any(ids) else [str(row + 1) for row in range(len(ids))]

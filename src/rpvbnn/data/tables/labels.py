@@ -41,9 +41,8 @@ def label_advice(block: Block) -> str:
         (names[at], block.values(at))
         for at in dict.fromkeys([*named, *texts, 0, 1 % width, width - 1])
     ]
-    likely = [
-        name
-        for name, values in columns
-        if is_label_name(name) or 2 <= len(set(values) - {""}) <= max(2, min(height // 2, 50))
-    ]
+    counts = {name: len(set(values) - {""}) for name, values in columns}
+    most = max(2, min(height // 2, 50))
+    likely = [name for name in counts if is_label_name(name) or 2 <= counts[name] <= most]
+    likely.sort(key=lambda name: (not is_label_name(name), counts[name]))
     return f"These could hold the labels: {examples(likely, 10)}." if likely else ""

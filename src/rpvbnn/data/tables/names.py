@@ -39,7 +39,7 @@ def examples(names: Iterable[object], limit: int = 4) -> str:
     """The first few names, quoted for a message."""
     texts = [str(name) for name in names]
     shown = [repr(text if len(text) <= 40 else text[:37] + "...") for text in texts[:limit]]
-    return ", ".join(shown + ["..."] * (len(texts) > limit))
+    return ", ".join(shown + [f"and {len(texts) - limit:,} more"] * (len(texts) > limit))
 
 
 def fold(name: str) -> str:
@@ -83,7 +83,7 @@ def restore_gene_names(names: Sequence[str]) -> dict[int, str]:
     genes = {at: gene for at, name in enumerate(names) if (gene := _gene_for_date(name))}
     if genes:
         dates = sum(any(pattern.fullmatch(name) for pattern in _DATES[::2]) for name in names)
-        if dates > 2 * len(genes):  # a series of real dates
+        if dates > 2 * len(genes) or dates > max(5, 0.7 * len(names)):  # a series of real dates
             return {}
     counts = Counter(genes.values())
     for at, gene in genes.items():

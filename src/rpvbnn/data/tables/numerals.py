@@ -65,16 +65,18 @@ class Notation:
             else:
                 points += _has_decimal_point(text)
                 commas += _has_decimal_point(text.translate(_SWAP_MARKS))
-        unclear_points = sum("." in text for text in unclear)
-        if commas > points and (unclear_points <= 10 * commas):
+        unclear_points = [cell for cell in unclear if "." in cell]
+        unclear_commas = [cell for cell in unclear if "," in cell]
+        # A few clear cells, which may be names, do not outweigh a mass of unclear ones.
+        if commas > points and len(unclear_points) <= 10 * commas:
             notes.append("Numbers have a decimal comma (--decimal).")
             return cls(",", True, missing)
-        if not points and len(unclear) > 2 * unclear_points:
-            text = next(text for text in unclear if "," in text)
-            raise InputError(
-                f"{sample[text]} holds {text!r}, where the comma could mark decimals or "
-                "thousands. Pass --decimal , for decimals or --decimal . for thousands."
-            )
+        if len(unclear_commas) > 10 * points + 2 * len(unclear_points):
+            raise _ambiguous(unclear_commas[0], sample, ",", ".")
+        # Counts from a German spreadsheet look like 87;1.234;560.
+        small_counts = sum(len(cell) in (2, 3) and cell.isdecimal() for cell in sample)
+        if options.separator == ";" and not points and 0 < len(unclear_points) < 4 * small_counts:
+            raise _ambiguous(unclear_points[0], sample, ".", ",")
         if unclear and not points:
             notes.append(f"The point in numbers such as {unclear[0]} marks decimals (--decimal).")
         return cls(".", points > 0, missing)
@@ -130,6 +132,13 @@ class Notation:
         if (grouped := _GROUPED.fullmatch(text)) and (self.settled or grouped[1] != ","):
             return float(text.replace(grouped[1], "")), NUMBER
         return np.nan, WORD
+
+
+def _ambiguous(cell: str, places: dict[str, str], mark: str, other: str) -> InputError:
+    return InputError(
+        f"{places[cell]} holds {cell!r}, where {mark!r} could mark decimals or thousands. "
+        f"Pass --decimal {mark!r} for decimals or --decimal {other!r} for thousands."
+    )
 
 
 def _convert(cells: pa.Array, chosen: np.ndarray) -> np.ndarray:

@@ -83,12 +83,12 @@ def _genes_are_in_rows(
         if wanted is None:
             continue
         at = find_name(wanted, names, flag)
-        in_rows = any(fold(wanted) in map(fold, texts) for texts in row_names.values())
         if at is not None and not (options.labels and is_gene_detail(wanted)):
             if at == 0 and _header_holds_labels(block):
                 return True, f"the header holds the values of {wanted!r}"
             return False, f"{wanted!r} is a column"
-        if in_rows:
+        # A name that repeats down a column is a class, not a row.
+        if any([*map(fold, texts)].count(fold(wanted)) == 1 for texts in row_names.values()):
             return True, f"{wanted!r} is a row"
 
     if clues.samples:
@@ -114,16 +114,17 @@ def _guess(block: Block, row_names: dict[int, list[str]]) -> tuple[bool, str]:
     if not row_names:
         return False, "no column names the rows"
     at, texts = next(iter(row_names.items()))
+    label_rows = [text for text in texts if len(text) > 1 and is_label_name(text)]
     if is_gene_name(block.name(at)) or is_sample_name(block.name(at)):
         in_rows = is_gene_name(block.name(at))
-        if in_rows or not any(map(is_label_name, texts)):
+        if in_rows or not label_rows:
             return in_rows, f"the rows are named by {block.name(at)!r}"
     kinds = block.body.kinds
     is_text_row = (kinds == WORD).all(axis=1)
     if not is_row_names(block.body, at):
         return False, "no column names the rows"
-    if name := next((text for text in texts if is_label_name(text)), None):
-        return True, f"{name!r} is a row"
+    if label_rows:
+        return True, f"{label_rows[0]!r} is a row"
     if name := next((text for text in block.names or [] if is_label_name(text)), None):
         return False, f"{name!r} is a column"
     if kinds.shape[1] > 3 and 0 < 2 * is_text_row.sum() < len(texts) and all(texts):

@@ -51,7 +51,8 @@ def read_table(
     if options.labels is not None:
         with _naming(options.labels):
             label_file = read_label_file(Path(options.labels).expanduser(), options, notes)
-    with _naming(path):
+    # Layout is inferred from cells that may be infinite; those are reported later.
+    with _naming(path), np.errstate(invalid="ignore", over="ignore"):
         block = read_block(read_bytes(Path(path).expanduser(), options), options, known, notes)
         clues = Clues(known)
         if label_file is not None:

@@ -77,7 +77,7 @@ def to_utf8(data: bytes, options: ReadOptions, notes: list[str]) -> bytes:
     """Text in UTF-8, with no byte-order mark."""
     encoding = options.encoding
     if encoding is None:
-        is_wide = b"\0" in data[:4096]
+        is_wide = 10 * data[:4096].count(b"\0") > len(data[:4096])
         if not is_wide:
             with contextlib.suppress(UnicodeDecodeError):
                 if data.isascii() or data.decode():

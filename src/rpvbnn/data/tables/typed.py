@@ -94,9 +94,8 @@ def read_parquet(data: bytes, options: ReadOptions, notes: list[str]) -> Block:
     table = file.read()
     if not table.num_rows or not table.num_columns:
         raise InputError("The file has no data rows.")
+    table, index = _with_index_first(table)
     names, columns = table.column_names, table.columns
-    stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    index = [name for name in stored if name in names]
 
     numbers = np.full((table.num_rows, table.num_columns), np.nan)
     untyped = np.zeros(numbers.shape, dtype=bool)
@@ -116,8 +115,24 @@ def read_parquet(data: bytes, options: ReadOptions, notes: list[str]) -> Block:
     return Block(
         _grid(numbers, untyped, lookup, options, notes),
         ["" if name.startswith("__index_level_") else name.strip() for name in names],
-        id_column=str(names.index(index[0]) + 1) if index and index[0][:2] != "__" else None,
+        id_column=index,
     )
+
+
+def _with_index_first(table: pa.Table) -> tuple[pa.Table, str | None]:
+    """Put the index of a pandas frame where a CSV would have it, and tell its name."""
+    stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    if not stored:
+        return table, None
+    if isinstance(index := stored[0], dict):
+        counter = range(index["start"], index["stop"], index["step"])
+        if index["name"] is None or len(counter) != table.num_rows:
+            return table, None
+        return table.add_column(0, str(index["name"]), pa.array(counter)), str(index["name"])
+    if index not in table.column_names:
+        return table, None
+    table = table.drop_columns(index).add_column(0, index, table[index])
+    return table, None if index.startswith("__index_level_") else index
 
 
 def _grid_of_rows(rows: Sequence[Sequence[object]], options: ReadOptions, notes: list[str]) -> Grid:
