@@ -22,6 +22,16 @@ def test_labels_are_cleaned(read, cells, expected):
     assert [(type(label), label) for label in labels.tolist()] == [(type(x), x) for x in expected]
 
 
+def test_measurements_are_not_classes(read):
+    with pytest.raises(InputError, match=r"'y' holds measurements.*--label"):
+        read("a,y\n" + "".join(f"1,{at}.5\n" for at in range(20)), label="y")
+
+
+def test_ids_match_after_excel_has_dropped_their_zeros(read):
+    table = read("id,g\n007,1.5\n010,2\n", labels="id,y\n10,B\n7,A\n")
+    assert table.labels.to_dict() == {"007": "A", "010": "B"}
+
+
 def test_unlabelled_rows_are_counted(read):
     text = "id,y,a\ns1,1,1.5\ns2,,2\ns3,NA,3\ns4,0,\n"
     table = read(text, label="y", need_labels=True)

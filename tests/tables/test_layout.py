@@ -75,6 +75,21 @@ def test_numeric_names_on_both_sides(read):
     assert list(table.labels) == [0, 1, 0]
 
 
+def test_a_header_of_sample_numbers_above_counts(read):
+    rng = np.random.default_rng(0)
+    counts = pd.DataFrame(
+        rng.poisson(500, (30, 12)), [f"g{at}" for at in range(30)], 100 + rng.permutation(12)
+    )
+    table = read(counts.to_csv(index_label="transcript cluster"))
+    assert_array_equal(table.features, counts.T)
+    assert list(table.features.index) == list(map(str, counts.columns))
+
+
+def test_a_tall_table_with_a_column_of_classes_has_samples_in_rows(read):
+    rows = "".join(f"p{at},{at}.5,{at}.25,{at % 2}\n" for at in range(30))
+    assert read("id,a,b,dx\n" + rows).orientation == "samples-in-rows"
+
+
 def test_a_header_of_class_names_holds_the_labels(read):
     table = read("class,ALL,ALL,AML,AML\ng1,1,2,3,4\ng2,5,6,7,8\n", label="class")
     assert list(table.labels) == ["ALL", "ALL", "AML", "AML"]

@@ -34,7 +34,8 @@ def cell_text(value: object) -> str:
     if isinstance(value, float | np.floating):
         if math.isnan(value):
             return ""
-        return str(int(value)) if float(value).is_integer() and abs(value) < 1e16 else str(value)
+        number = float(value)
+        return str(int(number)) if number.is_integer() and abs(number) < 1e16 else str(value)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     return str(value)

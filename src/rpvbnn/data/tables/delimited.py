@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from rpvbnn.data.tables.grid import Grid
 from rpvbnn.data.tables.numerals import Notation, edge_bytes
 from rpvbnn.data.tables.options import SEPARATORS, ReadOptions
-from rpvbnn.data.tables.source import check_cells
+from rpvbnn.data.tables.source import MEGABYTE, check_cells, check_size
 from rpvbnn.errors import InputError
 
 _BATCH_BYTES = 1 << 21
@@ -55,7 +55,10 @@ class _Cells:
         rows = np.searchsorted(self.line_starts, flat, side="right") - 1
         columns = flat - self.line_starts[rows]
         places = [f"Row {i + 1}, column {j + 1}" for i, j in zip(rows, columns, strict=True)]
-        return dict(zip(self.lookup(rows, columns)[::-1], places[::-1], strict=True))
+        sample: dict[str, str] = {}
+        for text, place in zip(self.lookup(rows, columns), places, strict=True):
+            sample.setdefault(text, place)
+        return sample
 
 
 def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
@@ -70,6 +73,10 @@ def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
         name = _find_separator(data)
         separator = SEPARATORS[name]
         notes.append(f"Cells are separated by {name}s (--separator).")
+
+    if 8 * len(data) > options.max_size_mb * MEGABYTE:  # counting is far quicker than splitting
+        marks = data.count(b"\n") + (separator != " " and data.count(separator.encode()))
+        check_size(8 * marks, options, f"A table of {marks:,} cells")
 
     batches: list[pa.Array] = []
     counts: list[np.ndarray] = []

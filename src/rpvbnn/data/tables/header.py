@@ -97,7 +97,7 @@ def _without_summary_row(body: Grid, notes: list[str]) -> Grid:
     sums = np.nansum(numbers[:-1], axis=0)
     means = sums / np.maximum((~np.isnan(numbers[:-1])).sum(axis=0), 1)
     fits = np.isclose(numbers[-1], [sums, means], rtol=0.01, atol=0.01).any(axis=0)
-    if 2 * fits.sum() < len(fits):
+    if 2 * fits.sum() < fits.size:
         return body
     notes.append(f"Row {body.position(-1)[0]}, {name!r}, sums up the others and was skipped.")
     return body.select(rows=slice(-1))
@@ -122,7 +122,7 @@ def _find_top(grid: Grid, options: ReadOptions, known: Sequence[str] | None) -> 
     is_full[:start] = False
     first = int(is_full.argmax())
     if options.header_row is None:
-        leading = []
+        leading: list[int] = []
         for row in np.flatnonzero(is_full)[:_HEADER_CANDIDATES].tolist():
             if numbers[row] > words[row] or (leading and numbers[row] and words[row] < 2):
                 break
@@ -200,7 +200,11 @@ def _is_header(grid: Grid, options: ReadOptions, known: Sequence[str] | None) ->
     if len(values) >= 10 and _is_monotonic(values) and not _is_monotonic(next_values):
         return True
     whole_and_distinct = (values % 1 == 0).all() and len(set(values)) == len(values) >= 5
-    return bool(whole_and_distinct and (next_values % 1 > 0).mean() > 0.5)
+    # Sample numbers lie close together and never repeat, unlike counts.
+    is_serial = len(values) >= 10 and np.ptp(values) < 3 * len(values)
+    is_ranking = np.array_equal(np.sort(values), np.sort(next_values))
+    differs = (next_values % 1 > 0).mean() > 0.5 or (is_serial and not is_ranking)
+    return bool(whole_and_distinct and differs)
 
 
 def _is_monotonic(values: np.ndarray) -> bool:

@@ -10,8 +10,11 @@ from rpvbnn.data.tables.cells import clean_levels
 from rpvbnn.data.tables.grid import WORD, Block
 from rpvbnn.data.tables.names import examples
 from rpvbnn.data.tables.vocabulary import is_label_name
+from rpvbnn.errors import InputError
 
 _WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:\.0+)?")
+_DECIMAL = re.compile(r"[-+]?[0-9.]+(?:e[-+]?[0-9]+)?")
+_MANY_CLASSES = 10
 
 
 def clean_labels(texts: list[str], name: str, notes: list[str]) -> pd.Series:
@@ -22,6 +25,11 @@ def clean_labels(texts: list[str], name: str, notes: list[str]) -> pd.Series:
     if len(integers) == len(whole):
         values = [integers.get(level or "") for level in levels]
         return pd.Series(values, name=name, dtype="Int64" if None in values else "int64")
+    if len(whole) > _MANY_CLASSES and all(_DECIMAL.fullmatch(level) for level in whole):
+        raise InputError(
+            f"{name!r} holds measurements, such as {examples(sorted(whole), 2)}, and not classes. "
+            "Name a column of classes with --label."
+        )
     changes = {text: level for text, level in zip(texts, levels, strict=True) if level}
     if merged := [f"{text} as {level}" for text, level in changes.items() if text != level]:
         notes.append(f"Labels that differ only in case or spaces were merged: {examples(merged)}.")

@@ -27,6 +27,7 @@ _DATES = [
 _DATE_LIKE_GENE = re.compile(r"([a-z]{3,5})(\d\d?)")
 # R turns HLA-A into HLA.A, and 1007_s_at into X1007_s_at.
 _R_CHANGES = re.compile(r"(?<=\w)[- ](?=\w)|^x(?=\d+\D)")
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
 _COPY_SUFFIX = re.compile(r"\.\d$")
 
 
@@ -96,6 +97,8 @@ def restore_gene_names(names: Sequence[str]) -> dict[int, str]:
 def _loose_key(name: str) -> str:
     """What is left of a name after changes of case, spacing, and a trip through Excel or R."""
     key = fold(name)
+    if whole := _WHOLE_NUMBER.fullmatch(key):
+        return whole[1]
     stem = _COPY_SUFFIX.sub("", key)
     gene = (_gene_for_date(stem) or stem).casefold()
     found = _DATE_LIKE_GENE.fullmatch(gene)

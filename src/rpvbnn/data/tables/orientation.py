@@ -129,7 +129,11 @@ def _guess(block: Block, row_names: dict[int, list[str]]) -> tuple[bool, str]:
         return False, f"{name!r} is a column"
     if kinds.shape[1] > 3 and 0 < 2 * is_text_row.sum() < len(texts) and all(texts):
         return True, f"the row {texts[is_text_row.argmax()]!r} holds text"
-    if len(texts) > max(2 * kinds.shape[1], 20) and len(row_names) <= 2:
+    ends = {*row_names, 0, 1 % kinds.shape[1], kinds.shape[1] - 1}
+    levels = [len(set(block.body.column_texts(end))) for end in ends]
+    middle = len(set(block.body.column_texts(kinds.shape[1] // 2)))
+    has_classes = any(2 <= count <= 5 < middle for count in levels)
+    if len(texts) > max(2 * kinds.shape[1], 20) and not has_classes:
         return True, "a guess, as there are far more rows than columns"
     return False, "a guess, as nothing speaks against it"
 

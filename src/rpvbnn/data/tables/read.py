@@ -77,7 +77,7 @@ def _assemble(
     need_labels: bool,
     notes: list[str],
 ) -> Table:
-    name = options.label or block.label
+    name = block.label if options.label is None else options.label
     taken: list[int] = []
     labels = _take(block, name, "--label", taken, by_number=label_file is None)
     groups = _take(block, options.group, "--group", taken, by_number=label_file is None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from rpvbnn.data.tables.options import ReadOptions
 from rpvbnn.errors import InputError
 
-_MEGABYTE = 10**6
+MEGABYTE = 10**6
 _USUAL_COMPRESSION = 20
 # Tables have too few letters to tell one code page from another, so only these are considered.
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
@@ -20,7 +20,7 @@ _WESTERN_ENCODINGS = ["cp1252", "latin_1"]
 
 def check_size(size: int, options: ReadOptions, what: str) -> None:
     """Refuse `size` bytes if they are past the limit."""
-    if size > options.max_size_mb * _MEGABYTE:
+    if size > options.max_size_mb * MEGABYTE:
         raise InputError(
             f"{what} is larger than the limit of {options.max_size_mb:,} MB. "
             "Raise --max-size-mb if this machine has several times that much memory."
@@ -39,7 +39,7 @@ def read_bytes(path: Path, options: ReadOptions) -> bytes:
         check_size(size, options, "The file")
         with path.open("rb") as file:
             # A pipe has no size to check beforehand.
-            data = file.read(size or options.max_size_mb * _MEGABYTE + 1)
+            data = file.read(size or options.max_size_mb * MEGABYTE + 1)
     except FileNotFoundError:
         raise InputError("There is no such file. Check the path.") from None
     except OSError as error:
@@ -55,10 +55,10 @@ def read_bytes(path: Path, options: ReadOptions) -> bytes:
 def _gunzip(packed: bytes, options: ReadOptions) -> bytes:
     try:
         with gzip.open(io.BytesIO(packed)) as file:
-            data = file.read(min(_USUAL_COMPRESSION * len(packed), options.max_size_mb * _MEGABYTE))
+            data = file.read(min(_USUAL_COMPRESSION * len(packed), options.max_size_mb * MEGABYTE))
             # Whatever unpacks further than that is measured before it is held in memory.
             size = len(data)
-            while more := len(file.read(_MEGABYTE)):
+            while more := len(file.read(MEGABYTE)):
                 size += more
                 check_size(size, options, "The unpacked file")
         return data if size == len(data) else gzip.decompress(packed)
@@ -93,7 +93,8 @@ def to_utf8(data: bytes, options: ReadOptions, notes: list[str]) -> bytes:
 def _detect_encoding(data: bytes, candidates: list[str]) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=candidates, threshold=10.0).best()
+    is_binary = b"\0" * 8 in data[:4096]
+    match = None if is_binary else from_bytes(data, cp_isolation=candidates, threshold=10.0).best()
     text = "" if match is None else str(match)
     if match is None or "\0" in text or not any(mark in text for mark in "\n\r,\t"):
         raise InputError(

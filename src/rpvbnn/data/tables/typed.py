@@ -155,7 +155,7 @@ def _grid(
     rows, columns = np.nonzero(untyped)
     texts = lookup(rows, columns)
     chosen = range(0, len(texts), len(texts) // 5000 + 1)
-    sample = {texts[at]: f"Row {rows[at] + 1}, column {columns[at] + 1}" for at in chosen[::-1]}
+    sample = {texts[at]: f"Row {rows[at] + 1}, column {columns[at] + 1}" for at in chosen}
     notation = Notation.infer(sample, options, notes)
     kinds = np.where(np.isnan(numbers), np.uint8(ABSENT), np.uint8(NUMBER))
     if texts:

@@ -11,7 +11,7 @@ _SAMPLE = re.compile(
 )
 _GENE = re.compile(
     r"(gene|probe|probeset|feature|protein|transcript|entrez(gene)?|ensembl(gene)?|hugo|hgnc|otu)s?"
-    r"(id|name|symbol)?|symbol|idref"
+    r"(id|name|symbol|accession(number)?)?|symbol|idref"
 )
 _ROW = re.compile(r"|id|name|index|row(names?|id)?|unnamed0|nr|identifier")
 _ENDS_IN_ID = re.compile(r".*(?:[ _.-](?i:id)|[a-z]I[dD])")
