@@ -1,0 +1,12 @@
+# @package _global_
+# Read with hydra/launcher=ray. Starts a cluster on loopback, unless `address` names one.
+shards: 8
+
+hydra:
+  launcher:
+    ray:
+      init:
+        address: local
+      remote:
+        num_cpus: 1
+        num_gpus: 0

@@ -1,0 +1,6 @@
+defaults:
+  - file
+  - _self_
+
+name: adni
+path: data/adni.csv

@@ -1,0 +1,21 @@
+name: file
+path: null
+test_size: 0.3
+
+# As the options of `rpvbnn fit`; null means that it is inferred.
+label: null
+labels: null
+group: null
+orientation: null
+separator: null
+decimal: null
+encoding: null
+header_row: null
+id_column: null
+sheet: null
+labels_sheet: null
+matrix: null
+drop: []
+categorical: []
+missing: []
+max_size_mb: 2000

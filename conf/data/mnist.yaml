@@ -1,0 +1,16 @@
+# @package _global_
+data:
+  name: mnist
+  root: data
+  download: true
+
+preprocess:
+  scaling: center
+
+model:
+  hidden: 64
+
+trainer:
+  max_epochs: 20
+  batch_size: 512
+  lr: 0.01

@@ -1,0 +1,4 @@
+name: simulate2
+seed: 0
+shuffle: true
+test_size: 0.3

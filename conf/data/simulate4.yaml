@@ -1,0 +1,5 @@
+name: simulate4
+seed: 0
+embedding: rotated
+shuffle: true
+test_size: 0.3

@@ -1,0 +1,2 @@
+_target_: hydra_plugins.rpvbnn_plugins.sweeper.GroupedSweeper
+params: null

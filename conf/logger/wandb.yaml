@@ -1,0 +1,5 @@
+name: wandb
+mode: offline
+project: rpvbnn
+entity: null
+tags: []

@@ -1,0 +1,1 @@
+families: [principal, variance, supervised, sparse, rotation, principal_rotation]

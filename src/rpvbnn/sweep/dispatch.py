@@ -1,0 +1,120 @@
+"""Cuts members into shards, and hands them to whichever Hydra launcher was chosen."""
+
+import os
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobStatus
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from rpvbnn.ensemble.members import Member
+from rpvbnn.errors import InputError
+from rpvbnn.sweep import stopping
+from rpvbnn.sweep.folder import listed
+from rpvbnn.sweep.manifest import Manifest
+from rpvbnn.sweep.stacked import count_workers
+from rpvbnn.sweep.task import task
+from rpvbnn.sweep.tickets import Ticket, wait_for, withdraw
+
+_SHARDS_ELSEWHERE = 8
+# What a member costs besides its first layer, in projected dimensions.
+_FIXED_COST = 16
+
+
+class Dispatcher:
+    def __init__(self, context: HydraContext, config: DictConfig, overrides: Sequence[str]) -> None:
+        """`overrides` are those of any one job; launchers compose a config from them."""
+        self._config, self._overrides = config, list(overrides)
+        self._launcher = Plugins.instance().instantiate_launcher(context, task, config)
+        self._kind = type(self._launcher).__name__
+        self._shards = self._count_shards()
+
+    def train(self, work: Mapping[Path, tuple[Manifest, Sequence[Member]]]) -> list[str]:
+        """Train each folder's members, and return a line for each job that failed."""
+        shards = [
+            (folder, manifest, shard)
+            for folder, (manifest, members) in work.items()
+            for shard in cut_shards(members, self._shards or len(members))
+        ]
+        if not shards:
+            return []
+        # A fresh name, so that a job still queued from an earlier run finds no ticket.
+        launch, here = uuid.uuid4().hex[:6], self._kind == "StackedLauncher" and self._shards == 1
+        tickets = [
+            Ticket(folder / "jobs" / f"{launch}-{n}.json", m.config, m.data_hash, shard, n, here)
+            for n, (folder, m, shard) in enumerate(shards)
+        ]
+        if not here:
+            count, stage = sum(len(t.members) for t in tickets), tickets[0].members[0].stage
+            print(f"Stage {stage}: {count} members in {len(tickets)} jobs.", file=sys.stderr)
+        return self._launch(tickets)
+
+    def _launch(self, tickets: Sequence[Ticket]) -> list[str]:
+        paths = [ticket.path for ticket in tickets]
+        jobs = [[*self._overrides, *ticket.overrides] for ticket in tickets]
+        for ticket in tickets:
+            ticket.write()
+        if self._kind == "RayLauncher":
+            _start_ray(self._config.hydra.launcher.ray.init)
+        try:
+            with stopping.listening(lambda: withdraw(paths)):
+                stopping.stop_if_signalled()
+                try:
+                    returns = self._launcher.launch(jobs, initial_job_idx=0)
+                except Exception as error:
+                    # A job died, and the launcher gave up on the others. They may yet finish.
+                    wait_for(paths)
+                    reason = str(error).strip().partition("\n")[0]
+                    return [f"the launcher reports {type(error).__name__}: {reason}"]
+        finally:
+            withdraw(paths)
+            stopping.stop_if_signalled()
+        outcomes = [r.return_value if r.status == JobStatus.COMPLETED else "" for r in returns]
+        return [
+            f"job {t.path.stem} ({listed([m.name for m in t.members])}): {outcome or 'it crashed'}"
+            for t, outcome in zip(tickets, outcomes, strict=True)
+            if outcome is not None
+        ]
+
+    def _count_shards(self) -> int | None:
+        """For each group and stage. None: one for each member."""
+        config, launcher = self._config, self._config.hydra.launcher
+        if config.shards is not None:
+            if type(config.shards) is not int or config.shards < 1:
+                raise InputError(f"shards must be an integer from 1; got {config.shards!r}.")
+            return config.shards
+        if self._kind == "StackedLauncher":
+            return count_workers(launcher.workers, config.trainer.accelerator)
+        if self._kind == "JoblibLauncher":
+            import joblib
+
+            gpus = count_workers(None, config.trainer.accelerator)
+            return gpus if gpus > 1 else joblib.effective_n_jobs(launcher.n_jobs)
+        return None if self._kind == "BasicLauncher" else _SHARDS_ELSEWHERE
+
+
+def cut_shards(members: Sequence[Member], count: int) -> list[list[Member]]:
+    """Shards of about equal work. Neighbours stay together: they share a fold's learnt bases."""
+    ordered = sorted(members, key=lambda member: (member.fold or 0, member.order))
+    if count >= len(ordered):
+        return [[member] for member in ordered]
+    costs = np.array([member.dim + _FIXED_COST for member in ordered])
+    numbers = ((costs.cumsum() - costs / 2) * count // costs.sum()).astype(int)
+    return [[ordered[i] for i in np.flatnonzero(numbers == n)] for n in np.unique(numbers)]
+
+
+def _start_ray(init: DictConfig) -> None:
+    """Ahead of the launcher, to turn Ray's reporting off and to keep our signal handlers."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    options = {"include_dashboard": False, **OmegaConf.to_container(init, resolve=True)}  # type: ignore[dict-item]
+    if options.get("address") in (None, "local"):
+        options.setdefault("_node_ip_address", "127.0.0.1")
+    import ray
+
+    if not ray.is_initialized():
+        ray.init(**options)

@@ -1,0 +1,67 @@
+"""`python train.py` and `rpvbnn train`."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import hydra
+
+from rpvbnn.errors import InputError
+from rpvbnn.sweep import session
+from rpvbnn.sweep.callback import CallbackFailed
+from rpvbnn.sweep.config import CONFIG_DIR, CONFIG_NAME, HYDRA_VERSION, explained, normalised
+from rpvbnn.sweep.stopping import Stopped
+from rpvbnn.sweep.task import task
+
+
+def main(argv: list[str]) -> None:
+    """Exits non-zero with a short message on any failure that a user can act on."""
+    with exiting():
+        train(argv)
+
+
+def train(argv: list[str]) -> None:
+    """As `main`, but raises `InputError`."""
+    application = hydra.main(str(CONFIG_DIR), CONFIG_NAME, HYDRA_VERSION)(task)
+    try:
+        # Hydra reads only sys.argv, and prints errors itself unless this variable is set.
+        with (
+            patch.object(sys, "argv", [sys.argv[0], *_for_hydra(argv)]),
+            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+            explained(),
+            session.scope(),
+        ):
+            try:
+                application()
+            except CallbackFailed as failure:
+                raise failure.__cause__ or failure from None
+    finally:
+        if preparation := sys.modules.get("rpvbnn.sweep.preparation"):
+            preparation.forget()
+
+
+@contextmanager
+def exiting() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError, Stopped, KeyboardInterrupt) as error:
+        if isinstance(error, Exception):
+            message, status = f"error: {error}", 1
+        else:
+            message = str(error) or "Stopped."
+            status = 128 + (error.number if isinstance(error, Stopped) else signal.SIGINT)
+        print(message, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        raise SystemExit(status) from error
+
+
+def _for_hydra(argv: list[str]) -> list[str]:
+    """The config makes every run a multirun, so `-m` only decides which folder key counts."""
+    arguments = [argument for argument in normalised(argv) if argument not in ("-m", "--multirun")]
+    if {"-m", "--multirun"} & set(argv):
+        return ["--multirun", *arguments]  # Hydra's parser takes no flag amid the overrides
+    if any(argument.startswith("hydra.run.dir=") for argument in arguments):
+        return [argument for argument in arguments if not argument.startswith("hydra.sweep.dir=")]
+    return arguments
