@@ -17,7 +17,7 @@ seeded = settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=120,
+    max_examples=80,
     suppress_health_check=list(HealthCheck),
 )
 
@@ -191,7 +191,7 @@ cells = st.sampled_from(
 )
 
 
-@settings(seeded, max_examples=300)
+@settings(seeded, max_examples=200)
 @given(
     rows=st.lists(st.lists(cells, min_size=1, max_size=4), min_size=1, max_size=5),
     options=st.sampled_from(

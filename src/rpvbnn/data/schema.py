@@ -211,7 +211,7 @@ def _learn_levels(column: pd.Series, name: str) -> tuple[str, ...]:
             return ()
         known = numbers[~np.isnan(numbers)]
         # Whole numbers of a few kinds, such as stages 1, 2 and 3b, can be levels.
-        measured = len(np.unique(known)) > _MAX_CODES or (known % 1 != 0).any()
+        measured = len(np.unique(known)) > _MAX_CODES or (np.floor(known) < known).any()
         if measured and len(known) > words.sum():
             raise _stray_text(column, name, words)
     levels = tuple(sorted({level for level in clean_levels(_texts(column)) if level}))

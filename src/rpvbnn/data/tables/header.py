@@ -47,7 +47,7 @@ def find_block(
         used = np.flatnonzero((body.kinds != EMPTY).any(axis=0) | np.array(names, dtype=bool))
         check_row_lengths(body, used[-1] + 1)
     else:
-        check_row_lengths(grid, max(at for at, name in enumerate(names) if name) + 1)
+        check_row_lengths(grid, max((at + 1 for at, name in enumerate(names) if name), default=1))
     body = _without_summary_row(body.select(columns=used), notes)
     return Block(body, [names[at] for at in used.tolist()])
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,45 +50,52 @@ def read_table(
     known = None if known_features is None else [str(name) for name in known_features]
     label_file = None
     if options.labels is not None:
-        with _naming(options.labels):
+        with _reading(options.labels):
             label_file = read_label_file(Path(options.labels).expanduser(), options, notes)
-    # Layout is inferred from cells that may be infinite; those are reported later.
-    with _naming(path), np.errstate(invalid="ignore", over="ignore"):
+    with _reading(path):
         block = read_block(read_bytes(Path(path).expanduser(), options), options, known, notes)
         clues = Clues(known)
         if label_file is not None:
             clues = Clues(known, label_file.possible_ids, label_file.count)
         block = orient(block, options, clues, notes)
-        return _assemble(block, label_file, clues, options, need_labels, notes)
+        features, labels, groups = _separate(block, label_file, clues, options, notes)
+        if labels is None:
+            _report_no_labels(block, options, need_labels, clues, notes)
+        return _assemble(features, labels, groups, options, need_labels, known, notes)
 
 
 @contextlib.contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name before any error."""
     try:
-        yield
+        # Layout is inferred from cells that may be infinite; those are reported later.
+        with np.errstate(invalid="ignore", over="ignore"):
+            yield
     except InputError as error:
         raise InputError(f"{os.fspath(path)}: {error}") from error.__cause__
 
 
-def _assemble(
+class _Column(NamedTuple):
+    name: str
+    texts: list[str]
+
+
+def _separate(
     block: Block,
     label_file: LabelFile | None,
     clues: Clues,
     options: ReadOptions,
-    need_labels: bool,
     notes: list[str],
-) -> Table:
-    name = block.label if options.label is None else options.label
+) -> tuple[Block, _Column | None, _Column | None]:
+    """The features with their ids, the labels and the groups."""
     taken: list[int] = []
-    labels = _take(block, name, "--label", taken, by_number=label_file is None)
+    wanted = block.label if options.label is None else options.label
+    labels = _take(block, wanted, "--label", taken, by_number=label_file is None)
     groups = _take(block, options.group, "--group", taken, by_number=label_file is None)
-    if labels is None and label_file is None:
-        _report_no_labels(block, options, need_labels, clues, notes)
-    elif labels is not None and label_file is None:
-        name = labels[0]
-        if options.label is None:
-            notes.append(f"The labels are in {name!r} (--label).")
-    if unused := [key for key in block.annotations if key not in _titles(labels, groups)]:
+    if labels and label_file is None and options.label is None:
+        notes.append(f"The labels are in {labels.name!r} (--label).")
+    used = [column.name for column in (labels, groups) if column]
+    if unused := [name for name in block.annotations if name not in used]:
         notes.append(f"Annotations of the samples that are not features: {examples(unused, 8)}.")
 
     header = block.names or [str(at + 1) for at in range(block.body.shape[1])]
@@ -100,25 +108,39 @@ def _assemble(
         if fold(text) not in map(fold, header + ids):
             raise unknown_name(text, header + ids, "--drop")
 
-    label_texts, group_texts = labels and labels[1], groups and groups[1]
     if label_file is not None:
-        name, label_texts, joined_groups = label_file.join(ids, options, notes)
-        group_texts = joined_groups or group_texts
+        name, label_texts, group_texts = label_file.join(ids, options, notes)
         # A copy of the labels among the features would give the answer away.
         copy = None if labels else find_name(name, block.names or [], "--label")
         if copy is not None or labels:
             notes.append(f"The table's own {name!r} was left out in favour of the labels file.")
             block = block.without([] if copy is None else [copy])
-    if options.group is not None and not group_texts:
+        labels = _Column(name, label_texts)
+        if group_texts:
+            groups = _Column(str(options.group), group_texts)
+    if options.group is not None and not groups:
         raise unknown_name(options.group, [*block.annotations, *header], "--group")
+    return block, labels, groups
+
+
+def _assemble(
+    block: Block,
+    labels: _Column | None,
+    groups: _Column | None,
+    options: ReadOptions,
+    need_labels: bool,
+    known: Sequence[str] | None,
+    notes: list[str],
+) -> Table:
+    """The table of the samples that stay."""
     if not block.body.shape[1]:
         raise InputError("No features are left beside ids and labels. Check --separator.")
-
+    ids, dropped = block.ids or [], {fold(text) for text in options.drop}
     index = pd.Index([text or str(row + 1) for row, text in enumerate(ids)], name="sample")
     keep = np.array([fold(text) not in dropped for text in ids])
     unlabelled = np.zeros(len(ids), dtype=bool)
-    if label_texts:
-        unlabelled = keep & np.array([level is None for level in clean_levels(label_texts)])
+    if labels:
+        unlabelled = keep & np.array([level is None for level in clean_levels(labels.texts)])
     if unlabelled.any():
         fate = "were left out" if need_labels else "would be left out of a fit"
         notes.append(
@@ -131,18 +153,18 @@ def _assemble(
     index = index[rows]
     block = replace(block, body=block.body.select(rows=rows))
     label_series = group_series = None
-    if label_texts:
-        label_series = clean_labels([label_texts[row] for row in rows], str(name), notes)
+    if labels:
+        label_series = clean_labels([labels.texts[row] for row in rows], labels.name, notes)
         label_series.index = index
-    if group_texts:
-        levels = clean_levels([group_texts[row] for row in rows])
-        group_series = pd.Series(levels, index=index, name=options.group, dtype=object)
+    if groups:
+        levels = clean_levels([groups.texts[row] for row in rows])
+        group_series = pd.Series(levels, index=index, name=groups.name, dtype=object)
         if need_labels and None in levels:
             raise InputError(
                 f"Sample {index[levels.index(None)]!r} has no value in --group {options.group!r}. "
                 "Fill it in, or leave the sample out with --drop."
             )
-    features = build_features(block, index, options, clues.features, notes)
+    features = build_features(block, index, options, known, notes)
     return Table(
         features,
         label_series,
@@ -154,26 +176,22 @@ def _assemble(
     )
 
 
-def _titles(*columns: tuple[str, list[str]] | None) -> list[str]:
-    return [column[0] for column in columns if column]
-
-
 def _take(
     block: Block, wanted: str | None, flag: str, taken: list[int], by_number: bool
-) -> tuple[str, list[str]] | None:
+) -> _Column | None:
     """The name and texts of an annotation or column; a column's position is added to `taken`."""
     if wanted is None:
         return None
     keys = list(block.annotations)
     if (at := find_name(wanted, keys, flag)) is not None:
-        return keys[at], block.annotations[keys[at]]
+        return _Column(keys[at], block.annotations[keys[at]])
     find = find_column if by_number else find_name
     if (at := find(wanted, block.names or [""] * block.body.shape[1], flag)) is None:
         return None
     taken.append(at)
     # Ids such as 1.1 and 1.10 are different, though the numbers are equal.
     texts = block.values(at) if flag == "--label" else block.body.column_texts(at)
-    return block.name(at) or wanted, texts
+    return _Column(block.name(at) or wanted, texts)
 
 
 def _report_no_labels(
