@@ -54,6 +54,7 @@ def cut_to_fit(problem: Problem, members: Sequence[Member]) -> list[list[Member]
 def _budget(problem: Problem) -> float:
     gigabytes = problem.settings.trainer.memory_gb
     if gigabytes is None and problem.device.type == "cuda":
+        torch.cuda.empty_cache()  # or the last stack's memory would count as taken
         return _GPU_BUDGET_SHARE * torch.cuda.mem_get_info(problem.device)[0]
     return (gigabytes or _CPU_BUDGET_GB) * 1e9
 
@@ -64,7 +65,9 @@ def _bytes(problem: Problem, dim: int) -> int:
     floats = rows * dim + 20 * problem.architecture.size(dim)
     if problem.device.type != "cpu" or trainer.engine == "autograd":
         batch = min(trainer.batch_size or rows, rows) * trainer.mc_samples
-        floats = 2 * floats + batch * (dim + 6 * model.hidden * model.depth)
+        units = 6 * model.hidden * model.depth + 2 * problem.architecture.outputs
+        # The GPU engine pads each row by up to 16 floats.
+        floats = 2 * floats + 16 * rows + batch * (dim + units)
     return 4 * floats
 
 
