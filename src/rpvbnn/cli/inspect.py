@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 
 from rpvbnn.cli.table_options import add_table_options, read_options
 
@@ -38,8 +39,11 @@ def run(args: argparse.Namespace) -> None:
         "Missing cells": summary["missing_cells"],
         "Without a label": summary["unlabelled_rows"] or None,
     }
-    for title, value in lines.items():
-        if value is not None:
-            print(f"{title + ':':<17}{value}")
+    text = "\n".join(
+        f"{name + ':':<17}{value}" for name, value in lines.items() if value is not None
+    )
     if table.notes:
-        print("\n".join(["", *(f"- {note}" for note in table.notes)]))
+        text += "\n" + "".join(f"\n- {note}" for note in table.notes)
+    # The terminal may lack the letters of the file's names.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
