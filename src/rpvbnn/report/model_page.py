@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.ensemble.metrics import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
-from rpvbnn.report.page import Section, render_page
+from rpvbnn.report.page import Section, Tile, render_page
 from rpvbnn.report.prediction_panels import Outcomes, prediction_panels
 from rpvbnn.report.search_panels import dimension_panel, feature_panel, member_panels
 from rpvbnn.report.summary import NO_SIGNAL, SCORE_TITLES, format_score, format_span
@@ -57,21 +57,22 @@ def model_report(
     alerts = [NO_SIGNAL] if findings.signal_found is False else []
     if diverged := int(findings.members["diverged"].sum()):
         alerts.append(f"Members that diverged and have no weight: {diverged}.")
-    tiles: dict[str, str] = {}
+    tiles = []
     sections = [Section("What the model found", "", [dimension_panel(model), feature_panel(model)])]
     if found := _outcomes(model, train, test, test_probabilities):
         outcomes, total = found
         scores = score(outcomes.probabilities, outcomes.labels, outcomes.classes)
         majority, shown = majority_rate(outcomes.labels), len(outcomes.labels)
         for name, heading in SCORE_TITLES.items():
-            tiles[f"{heading}, {outcomes.kind}"] = format_score(name, scores[name])
+            tiles.append(Tile(heading, format_score(name, scores[name]), f"on {outcomes.kind}"))
         if (scores["accuracy"] or 0) <= majority and findings.signal_found is not False:
             alerts.append(f"Accuracy on the {outcomes.kind} is no better than the majority rate.")
         count = f"{total:,}" if shown == total else f"a random {shown:,} of the {total:,}"
         lead = _LEADS[outcomes.kind].format(count=count)
         lead += f" Always naming the commonest class would score {majority:.1%}."
         sections.append(Section("How well it predicts", lead, prediction_panels(outcomes)))
-    tiles[f"Best dimension (90%: {format_span(findings.dim_interval)})"] = str(findings.best_dim)
+    interval = f"90% interval: {format_span(findings.dim_interval)}"
+    tiles.append(Tile("Best dimension", str(findings.best_dim), interval))
     data = Section("How the data was read", _describe(model, train, test), bullets=notes)
     members = Section(
         "The members",
@@ -88,7 +89,7 @@ def sample_names(rows: Dataset) -> NDArray[Any]:
     return np.arange(1, len(rows) + 1)
 
 
-def class_counts(labels: NDArray[Any]) -> str:
+def _class_counts(labels: NDArray[Any]) -> str:
     names, counts = np.unique(labels, return_counts=True)
     return ", ".join(f"{name} ({count:,})" for name, count in zip(names, counts, strict=True))
 
@@ -97,7 +98,7 @@ def _describe(model: Ensemble, train: Dataset | None, test: Dataset | None) -> s
     text = f"{len(model.schema.names):,} features and {len(model.classes)} classes."
     for name, rows in (("training", train), ("test", test)):
         if rows is not None:
-            text += f" {len(rows):,} {name} rows: {class_counts(rows.labels)}."
+            text += f" {len(rows):,} {name} rows: {_class_counts(rows.labels)}."
     return text
 
 

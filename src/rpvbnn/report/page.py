@@ -1,7 +1,7 @@
 """The parts of a page, and their rendering as HTML. Every text is escaped here."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 
@@ -37,6 +37,15 @@ class Panel:
 
 
 @dataclass(frozen=True)
+class Tile:
+    """A headline figure."""
+
+    name: str
+    value: str
+    aside: str
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     lead: str = ""
@@ -45,7 +54,7 @@ class Section:
 
 
 def render_page(
-    title: str, *, alerts: Sequence[str], tiles: Mapping[str, str], sections: Sequence[Section]
+    title: str, *, alerts: Sequence[str], tiles: Sequence[Tile], sections: Sequence[Section]
 ) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = lambda png: base64.b64encode(png).decode()

@@ -5,7 +5,7 @@ import numpy as np
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.report import search_plots as plots
 from rpvbnn.report.page import Cell, Grid, Panel
-from rpvbnn.report.summary import feature_ranking, format_score, format_span
+from rpvbnn.report.summary import feature_ranking, format_span, format_stability
 
 _FEATURES_SHOWN = 20
 _ERROR_BARS = f"Bars span {plots.ERROR_BAR_SES} Monte Carlo standard errors each way"
@@ -47,7 +47,7 @@ def feature_panel(model: Ensemble) -> Panel:
         [
             feature,
             Cell(f"{importance:.2%}", bar=importance / largest),
-            Cell(format_score("stability", stability), bar=float(np.nan_to_num(stability))),
+            Cell(format_stability(stability), bar=float(np.nan_to_num(stability))),
         ]
         for _, feature, importance, stability in top.itertuples(index=False)
     ]
@@ -71,8 +71,9 @@ def member_panels(model: Ensemble) -> list[Panel]:
         f"{_WEIGHTS_FROM[model.settings.weighting.name]} The model keeps {kept} of the "
         f"{len(members):,} trained, worth {model.effective_members:.1f} of equal weight."
     )
-    panels = [Panel("Weights", weights, plots.weights_png(model))]
-    if model.findings.held_out is not None:
+    stacked = model.findings.held_out is not None
+    panels = [Panel("Weights", weights, plots.weights_png(model), wide=not stacked)]
+    if stacked:
         tempered = ", nor quite what was maximised" * (model.settings.trainer.kl_weight != 1)
         elbos = f"For reference: the ELBO is not what sets the weights here{tempered}. "
         title, png = "ELBO against dimension", plots.elbo_png(model)

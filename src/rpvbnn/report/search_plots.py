@@ -1,5 +1,7 @@
 """Plots of the search: the dimension, the members' scores and weights, and their training."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -27,8 +29,17 @@ def dimension_png(model: Ensemble) -> bytes:
     for axes in (left, right):
         low, high = model.findings.neighborhood
         reach = f"neighbourhood: {format_span((low, high))}" if axes is left else None
-        axes.axvspan(low - 0.3, high + 0.3, color=ORANGE, alpha=0.15, lw=0, zorder=0, label=reach)
-    left.legend(frameon=False, fontsize=9, loc="upper right")
+        band: dict[str, Any] = {
+            "color": ORANGE,
+            "alpha": 0.13,
+            "lw": 0,
+            "zorder": 0,
+            "label": reach,
+        }
+        # It ends below the legend, where there is one.
+        top = 0.87 if axes is left else 0.8 if axes.get_legend() else 1
+        axes.axvspan(low - 0.3, high + 0.3, ymax=top, **band)
+    left.legend(frameon=False, fontsize=9, ncols=2, loc="upper center", borderaxespad=0)
     return to_png(figure)
 
 
@@ -144,7 +155,7 @@ def _family_legend(axes: Axes, members: pd.DataFrame) -> None:
 def _legend_above_data(axes: Axes) -> None:
     lines = -(-len(axes.get_legend_handles_labels()[0]) // 3)
     low, high = axes.get_ylim()
-    axes.set_ylim(low, high + (high - low) * 0.09 * lines)
+    axes.set_ylim(low, high + (high - low) * 0.095 * lines)
     axes.legend(
         frameon=False, fontsize=8, ncols=3, loc="upper center", borderaxespad=0, columnspacing=1
     )

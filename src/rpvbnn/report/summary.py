@@ -56,6 +56,10 @@ def format_score(name: str, value: float | None) -> str:
     return f"{value:.3f}" if name in ("auc", "log_loss") else f"{value:.1%}"
 
 
+def format_stability(value: float) -> str:
+    return "n/a" if np.isnan(value) else f"{value:.0%}"
+
+
 def format_span(span: tuple[int, int]) -> str:
     return str(span[0]) if span[0] == span[1] else f"{span[0]} to {span[1]}"
 

@@ -1,0 +1,106 @@
+"""The `rpvbnn` command. Its modules import nothing heavy until they run, so that help is quick."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rpvbnn import __version__
+from rpvbnn.cli import average, evaluate, fit, inspect, predict
+from rpvbnn.errors import InputError
+
+_COMMANDS = {
+    "inspect": (inspect, "show how a table is read"),
+    "fit": (fit, "fit a classifier to a table; save it with a report"),
+    "predict": (predict, "classify new samples with a saved model"),
+    "evaluate": (evaluate, "score the method and the usual classifiers on repeated splits"),
+    "average": (average, "average a sweep's members again, or merge several sweeps"),
+}
+_EXAMPLE = """\
+example:
+  rpvbnn fit tumours.csv --label diagnosis --out model
+  rpvbnn predict model new.csv --out predictions.csv
+
+`rpvbnn COMMAND --help` lists a command's options."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if arguments[:1] == ["train"]:  # Hydra parses its own arguments
+            from rpvbnn.sweep.main import main as train
+
+            train(arguments[1:])
+            return 0
+        args = _parser().parse_args(arguments)
+        with _as_a_command():
+            _COMMANDS[args.command][0].run(args)
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # As in `rpvbnn predict ... | head`. Python would complain again on its last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (InputError, OSError, MemoryError) as error:
+        print(f"error: {_explain(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rpvbnn",
+        description="Classify tables with few rows and thousands of features.",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"rpvbnn {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (module, purpose) in _COMMANDS.items():
+        # An abbreviation that works today could be ambiguous in a later release.
+        command = commands.add_parser(
+            name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False
+        )
+        module.add_arguments(command)
+    commands.add_parser("train", help="run an experiment or a sweep through Hydra")
+    return parser
+
+
+@contextmanager
+def _as_a_command() -> Iterator[None]:
+    """Warnings take one line, and SIGTERM unwinds, so that no draft of a file is left behind."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, _terminate) if in_main_thread else None
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise SystemExit(128 + number)
+
+
+def _show_warning(message: Warning | str, *origin: object, **more: object) -> None:
+    print(f"warning: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use fewer features or a larger machine."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return " ".join(str(error).splitlines())

@@ -1,0 +1,33 @@
+"""Checks, before the work is done, that a result can be written and will destroy no input."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from rpvbnn.errors import InputError
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def check_writable(folder: Path) -> None:
+    """`folder` need not exist yet."""
+    folder = folder.resolve()
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, where a folder is needed. Choose another path.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"There is no permission to write in {nearest}. Choose another path.")
+
+
+def checked_file(path: Path, flag: str, inputs: Iterable[str | Path | None]) -> Path:
+    """Where to write `path`, with links followed."""
+    if path.exists():
+        if not path.is_file():
+            raise InputError(f"{flag} {path} is not a plain file. Name the file to write.")
+        sources = [Path(source).expanduser() for source in inputs if source is not None]
+        if any(source.exists() and path.samefile(source) for source in sources):
+            raise InputError(f"{flag} would overwrite the input {path}. Choose another name.")
+    check_writable(path.resolve().parent)
+    return path.resolve()

@@ -1,0 +1,69 @@
+"""Reads the labelled table of `fit` or `evaluate`, and says how it was read."""
+
+import argparse
+from dataclasses import dataclass
+
+import pandas as pd
+
+from rpvbnn.cli.table_options import read_options
+from rpvbnn.data.dataset import Dataset
+from rpvbnn.data.tables import Table, read_table
+from rpvbnn.data.tables.names import examples
+from rpvbnn.errors import InputError
+
+# Up to this many values are taken as classes if they recur at all.
+_FEW_VALUES = 10
+_LEAST_MEAN_SIZE, _LEAST_MEAN_SIZE_OF_NUMBERS = 3, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    table: Table
+    data: Dataset  # what to fit on: an array if the file does not name its features
+    description: str
+
+
+def read_labelled(args: argparse.Namespace) -> Labelled:
+    table = read_table(args.file, read_options(args), need_labels=True)
+    assert table.labels is not None
+    _check_classes(table.labels)
+    summary = table.summary()
+    # Made-up names must not be matched with those of another file.
+    by_position = not table.named and not summary["text_features"]
+    data = Dataset(
+        table.features.to_numpy() if by_position else table.features,
+        table.labels.to_numpy(),
+        None if table.groups is None else table.groups.to_numpy(),
+    )
+    classes = ", ".join(f"{name} ({count:,})" for name, count in summary["classes"].items())
+    groups = "" if table.groups is None else f" in {summary['n_groups']:,} groups"
+    missing = f" Missing cells, imputed: {summary['missing_cells']:,}." * bool(
+        summary["missing_cells"]
+    )
+    description = (
+        f"Read {len(data):,} samples{groups} and {summary['n_features']:,} features. "
+        f"Classes of {summary['label']!r}: {classes}.{missing}"
+    )
+    return Labelled(table, data, description)
+
+
+def _check_classes(labels: pd.Series) -> None:
+    values = labels.drop_duplicates()
+    size = len(labels) / len(values)
+    numbers = pd.to_numeric(values.astype(str).str.replace(",", "."), errors="coerce")
+    numeric = numbers.notna().mean() > 0.9
+    many = len(values) > _FEW_VALUES
+    found = (
+        f"The label {labels.name!r} has {len(values):,} different values in {len(labels):,} "
+        f"samples ({examples(values)})"
+    )
+    if numeric and many and ((numbers % 1 > 0).any() or size < _LEAST_MEAN_SIZE_OF_NUMBERS):
+        raise InputError(
+            f"{found}, so it looks like a continuous measurement or an id. rpvbnn predicts "
+            "classes: name another column with --label, or cut this one into classes."
+        )
+    if size < (_LEAST_MEAN_SIZE if many else 1.5):
+        raise InputError(
+            f"{found}, so it looks like an id or a measurement. Each class needs several "
+            "samples: name another column with --label, or merge rare classes."
+        )

@@ -1,0 +1,105 @@
+"""`rpvbnn predict`: a saved model's classes, probabilities and sets for a table."""
+
+import argparse
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rpvbnn.atomic import write_file
+from rpvbnn.cli.destinations import checked_file, user_path
+from rpvbnn.cli.fit_options import add_accelerator_option
+from rpvbnn.cli.table_options import add_table_options, read_options
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rpvbnn.ensemble.model import Ensemble, Prediction
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", type=user_path, metavar="MODEL_DIR", help="from `rpvbnn fit`, or a sweep's model/"
+    )
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="the samples; features are matched by name, and labels, if named, are only scored",
+    )
+    parser.add_argument(
+        "--out", type=user_path, metavar="CSV", help="where to write (default: standard output)"
+    )
+    parser.add_argument(
+        "--alpha",
+        type=float,
+        default=0.1,
+        help="the share of samples whose set may miss the true class (default: 0.1)",
+    )
+    add_accelerator_option(parser)
+    add_table_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    inputs = [args.file, args.labels, *args.model.glob("model.json"), *args.model.glob("arrays.*")]
+    out = None if args.out is None else checked_file(args.out, "--out", inputs)
+
+    from rpvbnn.data.tables import read_table
+    from rpvbnn.ensemble.storage import load_model
+    from rpvbnn.report.spreadsheet import to_csv
+
+    model, metadata = load_model(args.model)
+    options = read_options(args)
+    options = replace(options, missing=(*options.missing, *metadata.get("missing", ())))
+    table = read_table(args.file, options, known_features=model.schema.names)
+    notes = list(table.notes)
+    if table.named and not model.schema.named:
+        notes.append("The model's features have no names, so they were matched by position.")
+    for note in notes:
+        print(f"- {note}", file=sys.stderr)
+    prediction = model.predict(table.features, args.accelerator)
+    text = to_csv(_tabulate(model, prediction, table.features.index, args.alpha))
+    if model.findings.signal_found is False:
+        print("warning: This model's fit found no signal; do not rely on it.", file=sys.stderr)
+    if out is None:
+        sys.stdout.write(text)
+    else:
+        write_file(out, text)
+        print(f"Predictions for {len(table.features):,} samples: {args.out}")
+    if table.labels is not None and table.labels.notna().any():
+        print(_score(model, prediction, table.labels), file=sys.stdout if out else sys.stderr)
+
+
+def _tabulate(
+    model: "Ensemble", prediction: "Prediction", samples: "pd.Index", alpha: float
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    classes, probabilities = model.classes.astype(str), prediction.probabilities
+    return pd.DataFrame(
+        {
+            "sample": samples.astype(str),
+            "prediction": classes[probabilities.argmax(1)],
+            **{f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)},
+            "set": ["|".join(classes[kept]) for kept in model.predict_set(probabilities, alpha)],
+            "uncertainty": prediction.total,
+        }
+    )
+
+
+def _score(model: "Ensemble", prediction: "Prediction", labels: "pd.Series") -> str:
+    import numpy as np
+
+    from rpvbnn.cli.printing import score_line
+    from rpvbnn.data.tables.cells import cell_text
+    from rpvbnn.data.tables.names import examples, fold
+    from rpvbnn.ensemble.metrics import score
+
+    known = labels.notna().to_numpy()
+    truths, classes = (
+        np.array([fold(cell_text(value)) for value in values.tolist()])
+        for values in (labels[known], model.classes)
+    )
+    scores = score(prediction.probabilities[known], truths, classes)
+    text = f"On the {known.sum():,} labelled samples: {score_line(scores)}."
+    if strangers := sorted(set(truths) - set(classes)):
+        text += f" Labels that the model does not know count as wrong: {examples(strangers)}."
+    return text

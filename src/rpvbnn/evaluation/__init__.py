@@ -1,0 +1,1 @@
+"""Scores on rows set aside, for this package's methods and for the usual classifiers."""
