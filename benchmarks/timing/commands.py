@@ -1,0 +1,18 @@
+"""Runs the project's commands as a user would."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+RPVBNN = Path(sys.executable).with_name("rpvbnn")
+
+
+def run(*command: str | Path) -> float:
+    """Wall seconds from start to exit."""
+    start = time.perf_counter()
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return time.perf_counter() - start

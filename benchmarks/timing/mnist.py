@@ -1,0 +1,36 @@
+"""The memory of both stages on MNIST."""
+
+from functools import partial
+from pathlib import Path
+
+from benchmarks.timing.fits import cost_of_fit
+from benchmarks.timing.markdown import figure, section
+from benchmarks.timing.options import Options
+from rpvbnn.data.dataset import Dataset
+from rpvbnn.data.images import load_images
+
+# As in conf/data/mnist.yaml.
+SETTINGS = {
+    "preprocess.scaling": "center",
+    "model.hidden": 64,
+    "trainer.batch_size": 512,
+    "trainer.lr": 0.01,
+}
+
+
+def report(options: Options) -> str:
+    changes = SETTINGS | {"trainer.max_epochs": 1, "elbo.max_samples": 2}
+    if options.quick:
+        changes |= {"averaging.search_members": 2, "averaging.refit_members": 2}
+    cost = cost_of_fit(partial(_training_rows, options.data), changes)
+    return section(
+        "MNIST's memory",
+        "Both stages of `method=paper` on the CPU, cut to one epoch and two ELBO samples a member. "
+        "The peak is the whole process's.",
+        ["Members", "Seconds", "Peak memory, GB"],
+        [[str(cost.members), *map(figure, cost[:2])]],
+    )
+
+
+def _training_rows(root: Path) -> Dataset:
+    return load_images("mnist", root, download=False)[0]
