@@ -19,6 +19,7 @@ shards: null
 
 preprocess:
   scaling: standard
+  clip: null
   screen: null
 
 projection:

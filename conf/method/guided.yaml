@@ -4,6 +4,9 @@ defaults:
   - override /projection: guided
   - override /weighting: stacking
 
+preprocess:
+  clip: 4.0
+
 model:
   depth: 2
   prior_std: 1.0
@@ -15,7 +18,7 @@ trainer:
   max_steps: 1500
   batch_size: 256
   lr: 0.02
-  kl_weight: 0.05
+  kl_weight: 0.02
 
 elbo:
   max_samples: 16

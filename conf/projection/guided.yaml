@@ -1,1 +1,1 @@
-families: [principal, variance, supervised, sparse, rotation, principal_rotation]
+families: [principal, variance, supervised, ridge, sparse, rotation, principal_rotation]

@@ -113,7 +113,8 @@ def _start_ray(init: DictConfig) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     options = {"include_dashboard": False, **OmegaConf.to_container(init, resolve=True)}  # type: ignore[dict-item]
     if options.get("address") in (None, "local"):
-        options.setdefault("_node_ip_address", "127.0.0.1")
+        # Despite its name, this is Ray's only way to keep to loopback, on Linux too.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
 
     if not ray.is_initialized():

@@ -1,0 +1,1 @@
+families: [first_columns]
