@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from rpvbnn import InputError
+from rpvbnn.data.preprocessing import Preprocessor, class_separation
+from rpvbnn.settings import PreprocessSettings
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(3, np.arange(1, 9), (60, 8))
+LABELS = np.arange(60) % 2
+
+
+def scaled(x, **settings):
+    return Preprocessor.learn(x, LABELS, PreprocessSettings(**settings)).apply(x, np.float64)
+
+
+def test_standard_scaling_is_the_z_score():
+    np.testing.assert_allclose(scaled(X), stats.zscore(X))
+
+
+def test_centring_keeps_the_ratios_of_deviations():
+    out = scaled(X, scaling="center")
+    np.testing.assert_allclose(out.std(0) / X.std(0), 1 / np.sqrt(X.var(0).mean()))
+    np.testing.assert_allclose(out.mean(0), 0, atol=1e-12)
+
+
+def test_constant_features_and_missing_values_become_zero():
+    x = X.copy()
+    x[:, 0], x[:, 1], x[5, 2] = 0.1, np.nan, np.nan
+    preprocessor = Preprocessor.learn(x, LABELS, PreprocessSettings())
+    assert not preprocessor.apply(X, np.float64)[:, :2].any()
+    np.testing.assert_allclose(
+        preprocessor.apply(x, np.float64)[:, 2],
+        np.nan_to_num(stats.zscore(x[:, 2], nan_policy="omit")),
+    )
+
+
+def test_values_too_large_to_square_are_refused():
+    with pytest.raises(InputError, match="Feature 1 has infinite or huge"):
+        scaled(X * 1e200)
+
+
+def test_separation_is_welchs_t_squared_and_beyond_two_classes_f():
+    two, three = (np.arange(60) < 20).astype(int), np.minimum(np.arange(60) % 4, 2)
+    welch = stats.ttest_ind(X[two == 0], X[two == 1], equal_var=False).statistic
+    np.testing.assert_allclose(class_separation(X, two), welch**2)
+    f = stats.f_oneway(*(X[three == c] for c in range(3))).statistic
+    np.testing.assert_allclose(class_separation(X, three), f)
+
+
+def test_screening_keeps_the_shifted_features():
+    x = X.copy()
+    x[:, [1, 6]] += 20 * LABELS[:, None]
+    assert Preprocessor.learn(x, LABELS, PreprocessSettings(screen=2)).columns.tolist() == [1, 6]
