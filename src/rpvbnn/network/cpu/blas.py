@@ -7,9 +7,9 @@ from numba import float32 as f32
 from numba import int32 as i32
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
 
-from rpvbnn.network.cpu.scalar import ONE, ZERO, internal
+from rpvbnn.network.cpu.scalar import ONE, ZERO, internal, intrinsic
 
 # A named symbol, unlike an address, lets the compiled code be cached on disk.
 llvmlite.binding.add_symbol(

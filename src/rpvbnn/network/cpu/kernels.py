@@ -7,15 +7,14 @@ With w = μ + σε, g = ∂(-log-likelihood)/∂w, prior precision τ and KL wei
 import math
 from typing import Any
 
-import numba
 from numba import float32 as f32
 from numba import int64 as i64
 from numba import uint32 as u32
 
+from rpvbnn.network.cpu.caching import exported
 from rpvbnn.network.cpu.passes import run_block
 from rpvbnn.network.cpu.scalar import (
     ONE,
-    OPTIONS,
     ZERO,
     internal,
     log,
@@ -28,9 +27,6 @@ from rpvbnn.network.schedule import BETA_1, BETA_2
 
 BLOCK_ROWS = 256
 BUFFERS = 7
-
-# Numba's cache watches this file alone: touch it after editing the modules that it imports.
-exported = numba.njit(nogil=True, cache=True, **OPTIONS)
 
 
 @exported

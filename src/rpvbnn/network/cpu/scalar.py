@@ -6,11 +6,10 @@ Each is a truncated Taylor series on a reduced range, accurate to float32 roundi
 import math
 from typing import Any
 
-import numba
+import numba.extending
 from numba import float32 as f32
 from numba import int32 as i32
 from numba import uint32 as u32
-from numba.extending import intrinsic
 
 from rpvbnn.network.noise import ANGLE_BITS, MIX_1, MIX_2, RADIUS_BITS
 
@@ -20,8 +19,11 @@ OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)
-internal = numba.njit(no_cpython_wrapper=True, **OPTIONS)
+_INTERNAL = OPTIONS | {"no_cpython_wrapper": True}
+inlined = numba.njit(forceinline=True, **_INTERNAL)
+internal = numba.njit(**_INTERNAL)
+# Numba's own annotation keeps the first parameter, which callers do not pass.
+intrinsic: Any = numba.extending.intrinsic
 
 ONE, HALF, ZERO = f32(1), f32(0.5), f32(0)
 _LN_2 = math.log(2)
