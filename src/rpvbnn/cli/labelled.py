@@ -11,9 +11,7 @@ from rpvbnn.data.tables import Table, read_table
 from rpvbnn.data.tables.names import examples
 from rpvbnn.errors import InputError
 
-# Up to this many values are taken as classes if they recur at all.
 _FEW_VALUES = 10
-_LEAST_MEAN_SIZE, _LEAST_MEAN_SIZE_OF_NUMBERS = 3, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,22 +46,14 @@ def read_labelled(args: argparse.Namespace) -> Labelled:
 
 
 def _check_classes(labels: pd.Series) -> None:
+    """Refuse values that hardly recur. The reader has refused measurements with decimals."""
     values = labels.drop_duplicates()
-    size = len(labels) / len(values)
-    numbers = pd.to_numeric(values.astype(str).str.replace(",", "."), errors="coerce")
-    numeric = numbers.notna().mean() > 0.9
-    many = len(values) > _FEW_VALUES
-    found = (
-        f"The label {labels.name!r} has {len(values):,} different values in {len(labels):,} "
-        f"samples ({examples(values)})"
-    )
-    if numeric and many and ((numbers % 1 > 0).any() or size < _LEAST_MEAN_SIZE_OF_NUMBERS):
+    # Codes of classes start at 0 or 1; ages and counts seldom do.
+    counted = labels.dtype.kind == "i" and values.min() > 1
+    least_mean_size = 1.5 if len(values) <= _FEW_VALUES else 5 if counted else 3
+    if len(labels) < least_mean_size * len(values):
         raise InputError(
-            f"{found}, so it looks like a continuous measurement or an id. rpvbnn predicts "
-            "classes: name another column with --label, or cut this one into classes."
-        )
-    if size < (_LEAST_MEAN_SIZE if many else 1.5):
-        raise InputError(
-            f"{found}, so it looks like an id or a measurement. Each class needs several "
-            "samples: name another column with --label, or merge rare classes."
+            f"The label {labels.name!r} has {len(values):,} different values in {len(labels):,} "
+            f"samples ({examples(values)}), so it looks like an id or a continuous measurement. "
+            "Name another column with --label, or merge the values into a few classes."
         )

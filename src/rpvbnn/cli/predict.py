@@ -50,20 +50,23 @@ def run(args: argparse.Namespace) -> None:
     options = read_options(args)
     options = replace(options, missing=(*options.missing, *metadata.get("missing", ())))
     table = read_table(args.file, options, known_features=model.schema.names)
-    notes = list(table.notes)
+    features, notes = table.features, list(table.notes)
     if table.named and not model.schema.named:
-        notes.append("The model's features have no names, so they were matched by position.")
+        if set(model.schema.names) <= set(features.columns):  # as in the report: x1, x2, ...
+            features = features[list(model.schema.names)]
+        else:
+            notes.append("The model's features have no names, so they were matched by position.")
     for note in notes:
         print(f"- {note}", file=sys.stderr)
-    prediction = model.predict(table.features, args.accelerator)
-    text = to_csv(_tabulate(model, prediction, table.features.index, args.alpha))
+    prediction = model.predict(features, args.accelerator)
+    text = to_csv(_tabulate(model, prediction, features.index, args.alpha))
     if model.findings.signal_found is False:
         print("warning: This model's fit found no signal; do not rely on it.", file=sys.stderr)
     if out is None:
         sys.stdout.write(text)
     else:
         write_file(out, text)
-        print(f"Predictions for {len(table.features):,} samples: {args.out}")
+        print(f"Predictions for {len(features):,} samples: {args.out}")
     if table.labels is not None and table.labels.notna().any():
         print(_score(model, prediction, table.labels), file=sys.stdout if out else sys.stderr)
 
