@@ -19,7 +19,7 @@ SHARED_BYTES = 64 * 1024
     ("arguments", "instruction"),
     [
         ("90 600 64 1 10 silu 1", "wgmma.mma_async"),
-        ("90 1 32 2 2 relu 3", "wgmma.mma_async"),
+        ("90 1 32 2 2 relu 3", "tf32.tf32"),
         ("80 40 1 1 3 tanh 1", "mma.sync"),
     ],
 )

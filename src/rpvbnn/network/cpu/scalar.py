@@ -19,9 +19,9 @@ OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_INTERNAL = OPTIONS | {"no_cpython_wrapper": True}
-inlined = numba.njit(forceinline=True, **_INTERNAL)
-internal = numba.njit(**_INTERNAL)
+_INTERNAL: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
+inlined: Any = numba.njit(forceinline=True, **_INTERNAL)
+internal: Any = numba.njit(**_INTERNAL)
 # Numba's own annotation keeps the first parameter, which callers do not pass.
 intrinsic: Any = numba.extending.intrinsic
 

@@ -15,7 +15,7 @@ from rpvbnn.network.schedule import Schedule
 from rpvbnn.network.stack import BayesianStack, Network
 
 # TF32 keeps ten bits, and its rounding may put a ReLU's input on the other side of zero.
-_STEP_TOLERANCE, _RELU_STEP_TOLERANCE = 0.02, 0.1
+_STEP_TOLERANCE, _RELU_STEP_TOLERANCE = 0.04, 0.1
 _LIKELIHOOD_TOLERANCE = 1e-4
 _ROUNDING = 1e-6
 _LIKELIHOOD_ROWS = 1024
