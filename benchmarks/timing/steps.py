@@ -19,7 +19,7 @@ def report(options: Options) -> str:
                 {"The floor: the first layer's two products": bare_products},
                 fast=options.size(fast, 4),
                 stacked=options.size(stacked, 2),
-                looped=options.size(8, 2),
+                looped=options.size(5, 2),
                 rounds=rounds,
             )
         )
