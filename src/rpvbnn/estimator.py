@@ -92,7 +92,8 @@ class RPVBNNClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Rows that share one of `groups`, such as a patient, are held out together."""
-        vars(self).pop("_ensemble", None)
+        if hasattr(self, "_ensemble"):  # a fit that fails must not leave the last one in force
+            del self._ensemble
         settings, labels = self._resolve_settings(), _check_labels(y)
         features = self._check_features(X, by_name=_needs_schema(X), reset=True)
         groups = None if groups is None else column_or_1d(np.asarray(groups))

@@ -109,4 +109,9 @@ def test_a_comparison_pools_the_rows_that_it_scored():
     right = (comparison.probabilities.argmax(1) == data.labels[comparison.rows]).reshape(3, 18)
     accuracy = comparison.summary()["ridge"]["accuracy"]
     assert accuracy == pytest.approx({"mean": right.mean(), "sd": right.mean(1).std(ddof=1)})
-    assert comparison.signal_found is None
+    assert comparison.signal_found
+
+
+def test_noise_is_no_signal():
+    noise = blobs(60, 20, gap=0)
+    assert not compare(noise, {"lasso": Settings()}, splits=3, test_size=0.3, seed=0).signal_found

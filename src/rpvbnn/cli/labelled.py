@@ -34,12 +34,13 @@ def read_labelled(args: argparse.Namespace) -> Labelled:
         None if table.groups is None else table.groups.to_numpy(),
     )
     classes = ", ".join(f"{name} ({count:,})" for name, count in summary["classes"].items())
+    features = f"{summary['n_features']:,} feature{'s' * (summary['n_features'] > 1)}"
     groups = "" if table.groups is None else f" in {summary['n_groups']:,} groups"
     missing = f" Missing cells, imputed: {summary['missing_cells']:,}." * bool(
         summary["missing_cells"]
     )
     description = (
-        f"Read {len(data):,} samples{groups} and {summary['n_features']:,} features. "
+        f"Read {len(data):,} samples{groups} and {features}. "
         f"Classes of {summary['label']!r}: {classes}.{missing}"
     )
     return Labelled(table, data, description)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,9 @@ from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
 from rpvbnn.training.problem import ClassWeight
 
+# Above the usual 1.64, as one split's test rows train another's model, which adds variance.
+_SIGNAL_Z = 2.3
+
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
@@ -26,16 +30,11 @@ class Comparison:
     probabilities: NDArray[np.float64]  # (predictions, classes)
     majority_rate: float  # the mean over the splits' test rows
     first_model: Ensemble | None  # that of the first split
-    signals: tuple[bool | None, ...]  # each split's `signal_found`
+    signal_found: bool  # whether its probabilities follow the test labels beyond chance
 
     @property
     def splits(self) -> int:
-        return len(self.signals)
-
-    @property
-    def signal_found(self) -> bool | None:
-        """Whether most fits found one; None for a method that does not tell."""
-        return None if None in self.signals else 2 * self.signals.count(True) > self.splits
+        return int(self.scores["split"].max())
 
     def summary(self) -> dict[str, dict[str, dict[str, float | None]]]:
         """By contender and score, the mean and the standard deviation over the splits."""
@@ -63,7 +62,7 @@ def compare(
         raise InputError(f"The number of splits must be at least 1; got {splits}.")
     classes = np.unique(data.labels)
     positions = Dataset(np.arange(len(data), dtype=float)[:, None], data.labels, data.groups)
-    records, rows, probabilities, signals, first_model = [], [], [], [], None
+    records, rows, probabilities, first_model = [], [], [], None
     for split in range(1, splits + 1):
         split_seed = derive_seed(seed, "split", split)
         parts = [np.ravel(p.features).astype(int) for p in positions.split(test_size, split_seed)]
@@ -79,18 +78,22 @@ def compare(
                 widened[:, np.searchsorted(classes, trial.classes)] = trial.probabilities
                 probabilities.append(widened)
                 rows.append(parts[1])
-                signals.append(trial.model.findings.signal_found if trial.model else None)
                 first_model = first_model or trial.model
     scores = pd.DataFrame(records).astype({"auc": float})
     majority = float(np.mean([majority_rate(data.labels[part]) for part in rows]))
-    return Comparison(
-        scores,
-        np.concatenate(rows),
-        np.vstack(probabilities),
-        majority,
-        first_model,
-        tuple(signals),
-    )
+    tested, predicted = np.concatenate(rows), np.vstack(probabilities)
+    units = tested if data.groups is None else data.groups[tested]
+    signal = _follows(predicted, data.labels[tested, None] == classes, units)
+    return Comparison(scores, tested, predicted, majority, first_model, signal)
+
+
+def _follows(
+    probabilities: NDArray[np.float64], truth: NDArray[np.bool_], units: NDArray[Any]
+) -> bool:
+    """A one-sided test of their covariance, in which a sample or group is one observation."""
+    products = ((probabilities - probabilities.mean(0)) * (truth - truth.mean(0))).sum(1)
+    totals = np.bincount(pd.factorize(units)[0], products)
+    return bool(totals.sum() > _SIGNAL_Z * np.linalg.norm(totals))
 
 
 def _number(value: float) -> float | None:

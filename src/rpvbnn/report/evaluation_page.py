@@ -47,7 +47,7 @@ def evaluation_report(
     ]
     if model := comparison.first_model:
         panels = [dimension_panel(model), feature_panel(model), *member_panels(model)]
-        lead = "From that split's training rows alone; `rpvbnn fit` reports on all rows."
+        lead = "From that split's training rows alone; the fit command uses all rows."
         sections.append(Section("What the first split's model found", lead, panels))
     heading = f"Evaluation of {title}"
     return render_page(heading, alerts=alerts(comparison), tiles=tiles, sections=sections)
@@ -74,11 +74,10 @@ def score_rows(comparison: Comparison) -> list[list[str]]:
 
 def alerts(comparison: Comparison) -> list[str]:
     method, scores = next(iter(comparison.summary().items()))
-    if comparison.signal_found is False:
+    if not comparison.signal_found:
         return [
-            f"{TITLES[method]} found no signal in {comparison.signals.count(False)} of "
-            f"{comparison.splits} splits: it predicted held-out samples no better than the class "
-            "frequencies alone."
+            f"{TITLES[method]} found no signal: on the test rows it does no better than chance "
+            "allows. There may be none, or too few samples to show it."
         ]
     if (scores["accuracy"]["mean"] or 0) <= comparison.majority_rate:
         return [f"The accuracy of {TITLES[method]} is no better than the majority rate."]

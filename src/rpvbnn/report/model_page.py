@@ -17,7 +17,7 @@ from rpvbnn.report.summary import NO_SIGNAL, SCORE_TITLES, format_score, format_
 from rpvbnn.seeds import generator
 
 # About a second of prediction; past it, the page shows a sample of the rows.
-_MULTIPLICATIONS, _LEAST_ROWS = 1e10, 500
+_MULTIPLICATIONS, _LEAST_ROWS, _MOST_ROWS = 1e10, 500, 10_000
 _TEST, _HELD_OUT, _TRAINING = "test rows", "held-out rows", "training rows"
 _LEADS = {
     _TEST: "These figures are on {count} test rows, which took no part in the fit.",
@@ -28,7 +28,7 @@ _LEADS = {
     ),
     _TRAINING: (
         "These figures are on {count} training rows, which the model has seen, so they flatter "
-        "it. `rpvbnn evaluate` gives an honest estimate."
+        "it. The evaluate command gives an honest estimate."
     ),
 }
 
@@ -134,4 +134,4 @@ def _affordable_rows(model: Ensemble) -> int:
         c.draws * (len(c.fitted.network.mu) + activations) + features * c.fitted.network.dim
         for c in model.components
     )
-    return max(_LEAST_ROWS, int(_MULTIPLICATIONS / work))
+    return int(np.clip(_MULTIPLICATIONS / work, _LEAST_ROWS, _MOST_ROWS))

@@ -12,7 +12,7 @@ from rpvbnn.report.canvas import BLUE, GREY, colour, label, new_figure, to_png
 from rpvbnn.report.page import Cell, Grid, Panel
 
 _DOUBTFUL_SHOWN = 10
-_ROWS_A_BIN, _MOST_BINS = 15, 10
+_ROWS_A_BIN, _MOST_BINS = 12, 10
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ _ERROR_BARS = f"Bars span {plots.ERROR_BAR_SES} Monte Carlo standard errors each
 _WEIGHTS_FROM = {
     "elbo": "Weights follow the members' ELBOs, so one member often takes nearly all.",
     "equal": "All members have the same weight.",
-    "stacking": "Weights were chosen to predict held-out rows well.",
+    "stacking": "Weights follow how well each kind of member predicted held-out rows.",
 }
 
 
@@ -60,7 +60,10 @@ def feature_panel(model: Ensemble) -> Panel:
         sentence += "Too few members carry weight to tell how stable the ranking is."
     else:
         fits = "groups of members" if model.findings.held_out is None else "cross-validation fits"
-        sentence += f"Stability is the share of {fits} that also rank the feature near the top."
+        sentence += (
+            f"Stability is the share of {fits} that also rank the feature near the top; they "
+            "share rows, so a chance association can be stable too."
+        )
     grid = Grid(["Feature", "Importance", "Stability"], rows)
     return Panel("Top features", sentence, grid=grid, wide=True, badge="training rows")
 
@@ -80,7 +83,7 @@ def member_panels(model: Ensemble) -> list[Panel]:
         panels.append(Panel(title, f"{elbos}{_ERROR_BARS}.", png, badge="training rows"))
     curves = (
         "How well members fit their training rows, and how far their weights moved from the "
-        "prior (KL). Curves that have not levelled off call for more epochs."
+        "prior (KL). A log-likelihood that is still rising calls for more epochs."
     )
     png = plots.curves_png(model)
     return [*panels, Panel("Training curves", curves, png, wide=True, badge="training rows")]

@@ -96,7 +96,7 @@ def _draw_posterior(axes: Axes, model: Ensemble) -> None:
 
 def _draw_elbos(axes: Axes, model: Ensemble) -> None:
     searched = _searched(model)
-    best = searched.loc[searched["elbo"].idxmax()]
+    best = searched.nlargest(1, "elbo")
     for family, rows in searched.iloc[:: 1 + len(searched) // _ELBOS_SHOWN].groupby("family"):
         tint, reach = _family_colour(model, family), ERROR_BAR_SES * rows["elbo_se"]
         axes.vlines(rows["dim"], rows["elbo"] - reach, rows["elbo"] + reach, color=tint, lw=1)
@@ -114,7 +114,7 @@ def _draw_held_out_losses(axes: Axes, model: Ensemble) -> None:
         losses = rows.groupby("dim")["held_out_loss"].mean()
         tint = _family_colour(model, family)
         axes.plot(losses.index, losses, "o-", color=tint, ms=3, lw=1.3, label=family)
-    guessing = -np.exp(model.log_prior) @ model.log_prior
+    guessing = float(-np.exp(model.log_prior) @ model.log_prior)
     axes.axhline(guessing, color=GREY, ls="--", lw=1, label="guessing")
     _dimension_axis(axes, model, "Held-out log-loss", "Held-out loss: lower is better")
     _legend_above_data(axes)

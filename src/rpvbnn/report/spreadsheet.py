@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run gets an apostrophe in front. Numbers stay numbers."""
     lines = []
-    for row in (table.columns, *table.itertuples(index=False)):
+    for row in [tuple(table.columns), *table.itertuples(index=False, name=None)]:
         # The writer quotes a cell's carriage returns only if its own line ending has one.
         line = io.StringIO()
         csv.writer(line).writerow(map(_cell, row))

@@ -15,8 +15,9 @@ SCORE_TITLES = {
     "log_loss": "Log-loss",
 }
 NO_SIGNAL = (
-    "This fit found no signal: on held-out samples it predicts no better than the class "
-    "frequencies alone. Do not rely on its predictions, its dimension or its feature ranking."
+    "This fit found no signal: on held-out samples it is not clearly better than guessing from "
+    "the class frequencies. There may be none, or too few samples to show it. Do not rely on its "
+    "predictions, its dimension or its feature ranking."
 )
 
 
