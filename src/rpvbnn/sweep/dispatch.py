@@ -1,6 +1,5 @@
 """Cuts members into shards, and hands them to whichever Hydra launcher was chosen."""
 
-import os
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
@@ -10,13 +9,14 @@ import numpy as np
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from rpvbnn.ensemble.members import Member
 from rpvbnn.errors import InputError
 from rpvbnn.sweep import stopping
 from rpvbnn.sweep.folder import listed
 from rpvbnn.sweep.manifest import Manifest
+from rpvbnn.sweep.ray_cluster import start_ray
 from rpvbnn.sweep.stacked import count_workers
 from rpvbnn.sweep.task import task
 from rpvbnn.sweep.tickets import Ticket, wait_for, withdraw
@@ -60,7 +60,7 @@ class Dispatcher:
         for ticket in tickets:
             ticket.write()
         if self._kind == "RayLauncher":
-            _start_ray(self._config.hydra.launcher.ray.init)
+            start_ray(self._config.hydra.launcher.ray.init)
         try:
             with stopping.listening(lambda: withdraw(paths)):
                 stopping.stop_if_signalled()
@@ -106,16 +106,3 @@ def cut_shards(members: Sequence[Member], count: int) -> list[list[Member]]:
     costs = np.array([member.dim + _FIXED_COST for member in ordered])
     numbers = ((costs.cumsum() - costs / 2) * count // costs.sum()).astype(int)
     return [[ordered[i] for i in np.flatnonzero(numbers == n)] for n in np.unique(numbers)]
-
-
-def _start_ray(init: DictConfig) -> None:
-    """Ahead of the launcher, to turn Ray's reporting off and to keep our signal handlers."""
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    options = {"include_dashboard": False, **OmegaConf.to_container(init, resolve=True)}  # type: ignore[dict-item]
-    if options.get("address") in (None, "local"):
-        # Despite its name, this is Ray's only way to keep to loopback, on Linux too.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    import ray
-
-    if not ray.is_initialized():
-        ray.init(**options)

@@ -21,6 +21,7 @@ from rpvbnn.errors import InputError
 from rpvbnn.sweep.config import Config
 
 _SECONDS_TO_STOP = 120
+_DRAFT = "*.tmp"  # as rpvbnn.atomic names them
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ def clear_jobs(folder: Path) -> None:
             f"Jobs of an earlier run are still writing to {folder}. Cancel them, or wait."
         ) from None
     shutil.rmtree(folder / "jobs", ignore_errors=True)
+    for draft in folder.glob(f".model.{_DRAFT}"):
+        shutil.rmtree(draft, ignore_errors=True)
     for kind in ("results", "checkpoints", "bases"):
-        for draft in folder.glob(f"{kind}/.*.tmp"):
+        for draft in folder.glob(f"{kind}/.*.{_DRAFT}"):
             draft.unlink(missing_ok=True)

@@ -47,6 +47,7 @@ def _train(ticket: Ticket) -> None:
 
     stopping.stop_if_signalled()
     _, problem = prepare(ticket.config, ticket.data_hash)
+    # Jobs that see several GPUs take one each. Rows that are on one already stay there.
     if problem.device.type == "cuda" and "tensor" not in vars(problem):
         problem.device = torch.device("cuda", ticket.number % torch.cuda.device_count())
         torch.cuda.set_device(problem.device)

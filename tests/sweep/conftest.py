@@ -1,0 +1,131 @@
+import json
+import multiprocessing
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from rpvbnn.sweep import outputs
+from rpvbnn.sweep.main import train
+
+SMALL = [
+    "trainer.max_epochs=40",
+    "trainer.accelerator=cpu",
+    "model.hidden=8",
+    "elbo.max_samples=32",
+    "averaging.refit_members=4",
+    "logger=none",
+]
+SWEEP = "projection.dim=2,5,9,14"
+
+# Where the system allows it, a child has only loopback to talk to.
+CHILD = """
+import ctypes, os, subprocess, threading
+os.setsid()
+if isolated:
+    assert ctypes.CDLL(None).unshare(0x40000000) == 0  # CLONE_NEWNET
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+os.dup2(descriptor, 1), os.dup2(descriptor, 2)
+exec(prelude)
+from rpvbnn.sweep.main import main
+try:
+    main(argv)
+finally:
+    threading._shutdown()  # as at a real exit; multiprocessing would wait for idle joblib workers
+"""
+
+
+@dataclass
+class Run:
+    """A small sweep in one folder. Overrides replace the defaults with the same key."""
+
+    folder: Path
+
+    def argv(self, *overrides):
+        given = [*SMALL, SWEEP, f"hydra.sweep.dir='{self.folder}'", *overrides]
+        return ["-m", *{override.partition("=")[0]: override for override in given}.values()]
+
+    def train(self, *overrides):
+        train(self.argv(*overrides))
+        return self
+
+    def __truediv__(self, name):
+        return Run(self.folder / name)
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    @property
+    def members(self):
+        return pd.read_csv(self.folder / "members.csv")
+
+    @property
+    def results(self):
+        return sorted(self.folder.glob("results/*"))
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    """`runs / "name"` is a run. Drawing is left to the tests of the finished folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(outputs, "model_report", lambda *args, **kwargs: "")
+    monkeypatch.setattr(outputs, "dimension_png", lambda model: b"")
+    return Run(tmp_path)
+
+
+@pytest.fixture
+def run(runs):
+    return runs / "run"
+
+
+@pytest.fixture(scope="session")
+def whole(tmp_path_factory):
+    """The small sweep, uninterrupted. Copy it before changing it."""
+    return Run(tmp_path_factory.mktemp("whole") / "run").train()
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The members and first epoch of each stack that Lightning is given from now on."""
+    from rpvbnn.training import stacks
+
+    seen, fit = [], stacks.fit_module
+
+    def spy(module, *rest):
+        seen.append((list(module.members), module.epoch))
+        fit(module, *rest)
+
+    monkeypatch.setattr(stacks, "fit_module", spy)
+    return seen
+
+
+@pytest.fixture(scope="session")
+def can_isolate():
+    command = "unshare -n ip link set lo up"
+    return subprocess.run(command, shell=True, capture_output=True).returncode == 0
+
+
+@pytest.fixture
+def spawn(can_isolate):
+    """Starts `main` in a real process, forked from one that has done the slow imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["rpvbnn.sweep.merge", "rpvbnn.training.stacks", "rpvbnn.network.cpu.engine"]
+    )
+    started = []
+
+    def start(run, *overrides, prelude=""):
+        names = {"argv": run.argv(*overrides), "prelude": prelude, "isolated": can_isolate}
+        names["log"] = str(run.folder.with_suffix(".log"))
+        started.append(context.Process(target=exec, args=(CHILD, names)))
+        started[-1].start()
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.join()

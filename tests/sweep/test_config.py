@@ -1,0 +1,129 @@
+import dataclasses
+import subprocess
+import sys
+
+import pytest
+
+from rpvbnn.data.tables import ReadOptions
+from rpvbnn.errors import InputError
+from rpvbnn.methods import METHODS, method_settings
+from rpvbnn.projections.families import FAMILIES
+from rpvbnn.settings import Settings, flatten
+from rpvbnn.sweep.config import CONFIG_DIR, compose_config, composed, to_settings
+from rpvbnn.sweep.main import main
+
+
+def choices(group):
+    return sorted(path.stem for path in (CONFIG_DIR / group).glob("*.yaml"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_methods_config_equals_its_settings(method):
+    config = compose_config([f"method={method}"])
+    assert to_settings(config) == method_settings(method)
+    assert flatten(Settings().to_dict()).keys() <= flatten(config).keys()
+
+
+def test_every_method_has_a_config_and_every_projection_config_a_family():
+    assert choices("method") == sorted(METHODS)
+    for name in choices("projection"):
+        families = compose_config([f"projection={name}"])["projection"]["families"]
+        assert set(families) <= set(FAMILIES)
+
+
+def test_the_command_line_wins_over_the_method():
+    config = compose_config(["projection=gaussian", "weighting=equal", "method=guided"])
+    changes = {"projection.families": ["gaussian"], "weighting.name": "equal"}
+    assert to_settings(config) == method_settings("guided", changes)
+
+
+@pytest.mark.parametrize("name", ["mnist", "fashion_mnist"])
+def test_the_image_sets_win_over_the_method(name):
+    config = compose_config([f"data={name}", "method=guided"])
+    settings = to_settings(config)
+    assert config["data"]["name"] == name
+    assert (settings.trainer.batch_size, settings.preprocess.scaling) == (512, "center")
+
+
+@pytest.mark.parametrize("name", ["file", "gli_85", "smk_187", "adni"])
+def test_tables_offer_every_read_option(name):
+    data = compose_config([f"data={name}"])["data"]
+    options = {field.name: data[field.name] for field in dataclasses.fields(ReadOptions)}
+    assert data["name"] == name
+    assert ReadOptions(**options) == ReadOptions()
+
+
+@pytest.mark.parametrize("prefix", ["", "+"])
+def test_an_experiment_overlays_the_config_and_may_sweep(prefix, runs, tmp_path):
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    (tmp_path / "mine/experiment/two.yaml").write_text(
+        "# @package _global_\n"
+        "defaults: [{override /projection: gaussian}]\n"
+        "experiment: {note: free}\n"
+        "hydra: {sweeper: {params: {projection.replicate: '0,1'}}}\n"
+    )
+    run = runs / "run"
+    argv = run.argv(f"{prefix}experiment=two", "projection.dim=3", "averaging.refit=false")
+    main([*argv, "--config-dir", "mine"])
+    assert run.members[["family", "replicate"]].values.tolist() == [
+        ["gaussian", 0],
+        ["gaussian", 1],
+    ]
+
+
+def test_a_launcher_brings_its_preset():
+    pytest.importorskip("submitit")
+    with composed(["hydra/launcher=submitit_slurm", "hydra.launcher.mem_gb=3"]) as config:
+        assert config.hydra.launcher.max_num_timeout > 0
+        assert config.hydra.launcher.mem_gb == 3
+
+
+def test_a_launcher_that_is_not_installed_names_its_extra(monkeypatch):
+    from hydra.core.config_store import ConfigStore
+
+    compose_config()
+    monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], "ray.yaml", raising=False)
+    with pytest.raises(InputError, match=r'pip install "\.\[ray\]"'):
+        compose_config(["hydra/launcher=ray"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("trainer.max_epoch=3", "did you mean 'trainer.max_epochs'"),
+        ("-m projection.dim=1,2 projecton.dim=3", "did you mean 'projection.dim'"),
+        ("+model.hiden=3", "did you mean 'model.hidden'"),
+        ("data=simulate9", "choose from adni,"),
+        ("data.path=x.csv", "Try data=file"),
+        ("data=file", "needs data.path"),
+        ("data=file data.path=absent.csv", "There is no file"),
+        ("data=gli_85", "Download GLI_85.mat from"),
+        ("projection.dim=501", "number of features, 500"),
+        ("-m projection.dim=range(499,502)", "got 501"),
+        ("projection.dim=2.5", "got 2.5"),
+        ("projection.replicate=-1", "projection.replicate must be"),
+        ("projection.families=[tertiary]", "no projection family 'tertiary'"),
+        ("-m trainer.lr=0.1,-1", "trainer.lr must be"),
+        ("logger.mode=maybe", "offline or online"),
+        ("shards=0", "shards must be"),
+        ("seed=(", "Cannot read"),
+        ("seed=${nowhere}", "nowhere"),
+    ],
+)
+def test_bad_input_fails_in_a_line_and_leaves_nothing(arguments, message, runs, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(arguments.split())
+    (line,) = capsys.readouterr().err.splitlines()
+    assert stop.value.code == 1
+    assert message in line
+    assert not list(runs.folder.iterdir())
+
+
+def test_bad_settings_are_reported_before_torch_is_imported(tmp_path):
+    code = (
+        "import sys; from rpvbnn.sweep.main import main\n"
+        "try: main(['model.hidden=0'])\n"
+        "finally: print('torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=tmp_path)
+    assert (done.returncode, done.stdout.strip()) == (1, b"False")

@@ -1,0 +1,139 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binomtest
+
+from rpvbnn.data.sources import load_data
+from rpvbnn.ensemble.storage import load_model
+from rpvbnn.sweep import sweep
+from rpvbnn.sweep.config import compose_config, to_settings
+from rpvbnn.sweep.main import main
+from rpvbnn.sweep.summary import beats_majority
+from rpvbnn.training.pipeline import fit_ensemble
+from rpvbnn.training.problem import Problem
+
+
+def test_a_finished_folder_agrees_with_itself(whole):
+    summary, members = whole.summary, whole.members
+    first, second = (rows for _, rows in members.groupby("stage"))
+    low, high = summary["neighborhood"]
+    assert first.dim.tolist() == [2, 5, 9, 14]
+    assert summary["best_dim"] == first.dim[first.elbo.idxmax()]
+    assert len(second) == 4
+    assert second.dim.between(low, high).all()
+    for rows, stage in zip((first, second), summary["stages"], strict=True):
+        odds = np.exp(rows.elbo - rows.elbo.max())
+        np.testing.assert_allclose(rows.weight, odds / odds.sum())
+        leaders = rows.nlargest(2, "elbo")
+        gap, error = np.ptp(leaders.elbo), np.linalg.norm(leaders.elbo_se)
+        assert (stage["elbo_gap"], stage["elbo_gap_se"]) == pytest.approx((gap, error))
+        assert stage["leaders_told_apart"] == (gap > 2 * error)
+
+    data, (model, _) = load_data({"name": "simulate4"}, 0), load_model(whole.folder / "model")
+    predicted = model.predict(data.test.features).probabilities.argmax(1)
+    assert summary["test"]["accuracy"] == (predicted == data.test.labels).mean()
+    assert summary["provenance"]["data_hash"] == data.hash
+    assert summary["complete"]
+    assert "<html" in (whole.folder / "report.html").read_text()
+    assert (whole.folder / "dimensions.png").read_bytes().startswith(b"\x89PNG")
+    assert not {"jobs", "checkpoints"} & {path.name for path in whole.folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        ["averaging.search_members=3"],
+        ["method=vbnn"],
+        ["method=guided", "projection=principal", "averaging.search_members=2"],
+    ],
+)
+def test_a_plain_run_is_the_pipeline_in_memory(method, run):
+    argv = run.argv("projection.dim=null", *method)[1:]
+    main(argv)
+    config = compose_config(argv)
+    data = load_data(config["data"], 0)
+    expected = fit_ensemble(Problem(data.train, to_settings(config)))
+    model, _ = load_model(run.folder / "model")
+    pd.testing.assert_frame_equal(model.findings.members, expected.findings.members)
+    np.testing.assert_allclose(
+        *(m.predict(data.test.features).probabilities for m in (model, expected)), atol=1e-12
+    )
+
+
+def test_one_member_has_no_second_stage(run, whole):
+    overrides = [o for o in run.argv("projection.dim=9", "logger=csv")[1:] if "sweep.dir" not in o]
+    main([*overrides, f"hydra.run.dir={run.folder}"])
+    assert run.members.elbo.tolist() == [whole.members.elbo[2]]
+    curves = pd.read_csv(run.folder / "curves.csv")
+    assert curves.epoch.iloc[-1] == 40
+    assert curves.kl.iloc[-1] == pytest.approx(run.members.kl[0], rel=1e-5)
+    assert pd.read_csv(run.folder / "metrics.csv").best_dim.tolist() == [9]
+
+
+def test_the_config_is_composed_once_for_a_group_and_trained_as_one_stack(
+    run, trained, monkeypatch
+):
+    from hydra._internal.config_loader_impl import ConfigLoaderImpl
+
+    calls, load = [], ConfigLoaderImpl.load_sweep_config
+    monkeypatch.setattr(
+        ConfigLoaderImpl, "load_sweep_config", lambda *args: calls.append(1) or load(*args)
+    )
+    run.train("projection.dim=range(1,11)", "projection.replicate=0,1", "averaging.refit=false")
+    assert len(calls) == 1
+    assert [len(members) for members, _ in trained] == [20]
+    assert set(run.members.stage) == {1}
+
+
+def test_other_swept_keys_give_a_result_each(run, whole):
+    run.train("seed=0,1")
+    index = pd.read_csv(run.folder / "index.csv")
+    assert index.folder.tolist() == ["seed=0", "seed=1"]
+    assert (run / "seed=0").members.equals(whole.members)
+    assert (run / "seed=1").summary["provenance"]["seed"] == 1
+    assert index.test_auc[1] == pytest.approx((run / "seed=1").summary["test"]["auc"])
+
+
+def test_settings_that_depend_on_the_dimension_are_not_compared(run):
+    run.train("projection.dim=2,3", "model.hidden=${projection.dim}")
+    for dim in (2, 3):
+        group = run / f"projection.dim={dim}"
+        assert group.summary["provenance"]["config"]["model"]["hidden"] == dim
+
+
+@pytest.mark.parametrize("method", [[], ["method=guided", "projection=principal"]])
+def test_a_result_at_chance_says_so(method, run, tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(90, 20))).add_prefix("g").assign(y=["a", "b"] * 45)
+    frame.to_csv(tmp_path / "noise.csv", index=False)
+    run.train("data=file", "data.path=noise.csv", "data.label=y", "projection.dim=2,3", *method)
+    printed = capsys.readouterr().out
+    assert not run.summary["beats_majority"]
+    assert "no better than the majority rate" in printed
+    assert ("method=guided" in printed) == (not method)
+    assert ("No signal was found" in printed) == bool(method)
+
+
+def test_beating_the_majority_is_a_binomial_test():
+    for right in range(31):
+        expected = binomtest(right, 30, 0.6, alternative="greater").pvalue < 0.05
+        assert beats_majority(right / 30, 0.6, 30) == expected
+
+
+def test_a_failure_in_the_callback_is_not_swallowed(run, monkeypatch):
+    monkeypatch.setattr(sweep, "summarise", lambda *args: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        main(run.argv("projection.dim=2"))
+    assert not (run.folder / "summary.json").exists()
+
+
+@pytest.mark.slow
+def test_the_readmes_sweep_finds_the_dimension(runs):
+    main(["-m", "projection.dim=range(1,100)", "logger=none"])
+    (path,) = runs.folder.glob("outputs/*/summary.json")
+    summary = json.loads(path.read_text())
+    assert summary["test"]["accuracy"] >= 0.88
+    assert 5 <= summary["best_dim"] <= 30
+    assert not summary["warnings"]
