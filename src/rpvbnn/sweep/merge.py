@@ -1,7 +1,7 @@
 """`rpvbnn average`: the callback's work on its own, for one folder or several merged."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,7 +109,7 @@ def _is_for_hydra(key: str) -> bool:
     return key.startswith("hydra") or key in ("shards", "logger")
 
 
-def _changed(manifest: Manifest, changes: dict[str, object], fresh: DictConfig) -> Manifest:
+def _changed(manifest: Manifest, changes: Mapping[str, object], fresh: DictConfig) -> Manifest:
     config = copy.deepcopy(manifest.config)
     if "logger" in changes:
         config["logger"] = to_plain(fresh)["logger"]

@@ -118,7 +118,8 @@ class Store:
         return self.folder / kind / f"{names[0]}-{digest}.safetensors"
 
     def _write(self, path: Path, snapshots: Mapping[Member, Snapshot], device: str) -> None:
-        records, arrays = [], {}
+        records = []
+        arrays: packing.Arrays = {}
         for member, (fitted, state) in snapshots.items():
             if isinstance(fitted.projection, BasisProjection):
                 self._write_basis(fitted.projection.basis)

@@ -11,6 +11,7 @@ from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.sources import Data
 from rpvbnn.ensemble.metrics import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.projections.families import LEARNT
 from rpvbnn.report.summary import model_summary
 from rpvbnn.sweep import provenance
 from rpvbnn.sweep.manifest import FORMAT_VERSION, Manifest
@@ -102,7 +103,7 @@ def _warnings(summary: dict[str, Any], model: Ensemble) -> list[str]:
         warnings.append(
             "The test accuracy is no better than the majority rate, allowing for sampling noise."
         )
-        if model.settings.weighting.name != "stacking":
+        if not LEARNT.keys() & set(model.settings.projection.families):
             warnings[-1] += " Try method=guided, which learns its projections from the data."
     if model.findings.signal_found is False:
         warnings.append(

@@ -69,7 +69,7 @@ def _log_model(run: Any, folder: Path, model: "Ensemble") -> None:
         run.log({"epoch": epoch, **row.add_prefix(f"stage{stage}/")})
     members = model.findings.members
     cells = members.astype(object).where(members.notna(), None)
-    table = wandb.Table(columns=list(members), data=cells.to_numpy().tolist())
+    table = wandb.Table(columns=members.columns.tolist(), data=cells.to_numpy().tolist())
     run.log({"members": table, "dimensions": wandb.Image(str(folder / "dimensions.png"))})
     artifact = wandb.Artifact(f"model-{run.id}", type="model")
     artifact.add_dir(str(folder / "model"))
