@@ -139,7 +139,7 @@ def test_labels_keep_their_type_through_saving(labels, tmp_path):
 
 
 def test_saving_and_pickling_keep_parameters_and_predictions(tmp_path):
-    fitted = small(class_weight={0: 1, 1: np.float32(2)}, screen=np.int64(6)).fit(X, Y)
+    fitted = small(class_weight={0: 1, 1: np.float32(2)}, max_dim=np.int64(6)).fit(X, Y)
     fitted.save(str(tmp_path / "model"))
     for copy in (RPVBNNClassifier.load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
         assert copy.get_params() == fitted.get_params()

@@ -30,7 +30,6 @@ _PARAMETERS = {
     "model.hidden": "hidden",
     "trainer.max_epochs": "max_epochs",
     "averaging.max_dim": "max_dim",
-    "preprocess.screen": "screen",
     "trainer.accelerator": "accelerator",
     "seed": "random_state",
 }
@@ -48,7 +47,6 @@ class RPVBNNClassifier(ClassifierMixin, BaseEstimator):
         hidden: The width of the hidden layers.
         max_epochs: The passes over the training rows.
         max_dim: The largest projected dimension to try.
-        screen: Keep only this many features, those that separate the classes best.
         class_weight: "balanced", or a weight for each class.
         accelerator: "auto", "cpu" or "gpu".
         settings: Any other settings by their dotted keys, such as {"trainer.lr": 0.01}.
@@ -74,7 +72,6 @@ class RPVBNNClassifier(ClassifierMixin, BaseEstimator):
         hidden: int | None = None,
         max_epochs: int | None = None,
         max_dim: int | None = None,
-        screen: int | None = None,
         class_weight: ClassWeight = None,
         accelerator: str = "auto",
         settings: Mapping[str, Any] | None = None,
@@ -84,7 +81,6 @@ class RPVBNNClassifier(ClassifierMixin, BaseEstimator):
         self.hidden = hidden
         self.max_epochs = max_epochs
         self.max_dim = max_dim
-        self.screen = screen
         self.class_weight = class_weight
         self.accelerator = accelerator
         self.settings = settings

@@ -51,6 +51,15 @@ def test_says_when_there_is_no_signal(rpvbnn, tumours):
     assert "found no signal" in rpvbnn("predict", "m", "t.csv").err
 
 
+def test_warns_that_screening_flatters_the_estimate(rpvbnn, fitted):
+    out = rpvbnn(
+        "fit", fitted.table, "--label=diagnosis", "--out=m", "--set=preprocess.screen=5"
+    ).out
+    assert "too optimistic" in out
+    assert "too optimistic" in Path("m/report.html").read_text()
+    assert "too optimistic" not in fitted.result.out
+
+
 def test_an_existing_model_is_replaced_only_on_request(rpvbnn, refused, fitted):
     command = ["fit", fitted.table, "--label=diagnosis", "--out=m"]
     assert rpvbnn(*command).status == 0

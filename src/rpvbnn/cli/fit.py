@@ -91,11 +91,8 @@ def _describe(model: "Ensemble") -> str:
 
     found = summary.model_summary(model)
     if scores := found["held_out"]:
-        estimate = (
-            f"{summary.format_score('accuracy', scores['majority_rate'])} of the samples are in "
-            "the commonest class"
-        )
-        estimate = f"{score_line(scores)}\n  (cross-validated; {estimate})"
+        majority = f"the commonest class holds {scores['majority_rate']:.1%} of the samples"
+        estimate = f"{score_line(scores)}\n  (cross-validated; {majority})"
     else:
         estimate = "none with this method; `rpvbnn evaluate` gives one"
     lines = [
@@ -103,10 +100,9 @@ def _describe(model: "Ensemble") -> str:
         f"Best dimension: {found['best_dim']} "
         f"(90% interval: {summary.format_span(found['dim_interval'])})",
     ]
-    if found["members_diverged"]:
-        lines.append(f"Members that diverged and have no weight: {found['members_diverged']}")
+    lines += [f"\n{caveat}" for caveat in summary.caveats(model)]
     if found["signal_found"] is False:
-        return "\n".join([*lines, "", summary.NO_SIGNAL])
+        return "\n".join(lines)
     top = summary.feature_ranking(model).head(_FEATURES_SHOWN)
     rows = [
         [feature, f"{importance:.2%}", summary.format_stability(stability)]

@@ -13,7 +13,7 @@ from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.report.page import Section, Tile, render_page
 from rpvbnn.report.prediction_panels import Outcomes, prediction_panels
 from rpvbnn.report.search_panels import dimension_panel, feature_panel, member_panels
-from rpvbnn.report.summary import NO_SIGNAL, SCORE_TITLES, format_score, format_span
+from rpvbnn.report.summary import SCORE_TITLES, caveats, format_score, format_span
 from rpvbnn.seeds import generator
 
 # About a second of prediction; past it, the page shows a sample of the rows.
@@ -54,10 +54,7 @@ def model_report(
         test_probabilities: The model's prediction of `test`, if the caller has it already.
     """
     findings = model.findings
-    alerts = [NO_SIGNAL] if findings.signal_found is False else []
-    if diverged := int(findings.members["diverged"].sum()):
-        alerts.append(f"Members that diverged and have no weight: {diverged}.")
-    tiles = []
+    alerts, tiles = caveats(model), []
     sections = [Section("What the model found", "", [dimension_panel(model), feature_panel(model)])]
     if found := _outcomes(model, train, test, test_probabilities):
         outcomes, total = found

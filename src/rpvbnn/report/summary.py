@@ -14,10 +14,14 @@ SCORE_TITLES = {
     "auc": "AUC",
     "log_loss": "Log-loss",
 }
-NO_SIGNAL = (
+_NO_SIGNAL = (
     "This fit found no signal: on held-out samples it is not clearly better than guessing from "
     "the class frequencies. There may be none, or too few samples to show it. Do not rely on its "
     "predictions, its dimension or its feature ranking."
+)
+_SCREENED = (
+    "Screening (preprocess.screen) read every training label, so the held-out figures and the "
+    "prediction sets are too optimistic, and noise can pass for a signal."
 )
 
 
@@ -35,6 +39,18 @@ def model_summary(model: Ensemble) -> dict[str, Any]:
         "signal_found": findings.signal_found,
         "held_out": _held_out_scores(model),
     }
+
+
+def caveats(model: Ensemble) -> list[str]:
+    """What a reader must know before trusting the fit."""
+    findings = model.findings
+    found = [_NO_SIGNAL] if findings.signal_found is False else []
+    screened = len(model.preprocessor.columns) < len(model.schema.sources)
+    if screened and findings.held_out is not None:
+        found.append(_SCREENED)
+    if diverged := findings.members["diverged"].sum():
+        found.append(f"Members that diverged and have no weight: {diverged}.")
+    return found
 
 
 def feature_ranking(model: Ensemble) -> pd.DataFrame:
