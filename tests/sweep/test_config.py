@@ -7,7 +7,7 @@ import pytest
 from rpvbnn.data.tables import ReadOptions
 from rpvbnn.errors import InputError
 from rpvbnn.methods import METHODS, method_settings
-from rpvbnn.projections.families import FAMILIES
+from rpvbnn.projections.families import check_families
 from rpvbnn.settings import Settings, flatten
 from rpvbnn.sweep.config import CONFIG_DIR, compose_config, composed, to_settings
 from rpvbnn.sweep.main import main
@@ -27,8 +27,7 @@ def test_a_methods_config_equals_its_settings(method):
 def test_every_method_has_a_config_and_every_projection_config_a_family():
     assert choices("method") == sorted(METHODS)
     for name in choices("projection"):
-        families = compose_config([f"projection={name}"])["projection"]["families"]
-        assert set(families) <= set(FAMILIES)
+        check_families(to_settings(compose_config([f"projection={name}"])).projection)
 
 
 def test_the_command_line_wins_over_the_method():

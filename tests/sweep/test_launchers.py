@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import threading
 import time
 
 import numpy as np
@@ -11,6 +13,12 @@ from rpvbnn.sweep.dispatch import cut_shards
 from rpvbnn.sweep.stacked import count_workers
 
 slow = pytest.mark.slow
+slurm = pytest.mark.skipif("RPVBNN_TEST_SLURM" not in os.environ, reason="submits jobs to SLURM")
+SLURM = (
+    "hydra/launcher=submitit_slurm",
+    "hydra.launcher.cpus_per_task=1",
+    "hydra.launcher.mem_gb=2",
+)
 
 
 def assert_same_members(run, whole):
@@ -43,10 +51,29 @@ def test_launchers_spread_both_stages_and_agree(library, overrides, run, whole, 
 
 
 @slow
-@pytest.mark.skipif("RPVBNN_TEST_SLURM" not in os.environ, reason="submits jobs to SLURM")
+@slurm
 def test_slurm_agrees(run, whole):
-    small = ("hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_gb=2", "shards=2")
-    assert_same_members(run.train("hydra/launcher=submitit_slurm", *small), whole)
+    assert_same_members(run.train(*SLURM, "shards=2"), whole)
+
+
+@slow
+@slurm
+def test_a_job_that_slurm_queues_again_goes_on_and_the_sweep_waits(runs):
+    run, long = runs / "run", ("trainer.max_epochs=30000", "averaging.refit=false")
+
+    def preempt():
+        while not list(run.folder.glob("checkpoints/*.safetensors")):
+            time.sleep(0.05)
+        job = max(path.name for path in run.folder.glob(".submitit/[0-9]*"))
+        subprocess.run(["scontrol", "requeue", job], check=True)
+        while len(list(run.folder.glob("results/*"))) == 0:  # SLURM would hold it for two minutes
+            subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"])
+            time.sleep(2)
+
+    threading.Thread(target=preempt, daemon=True).start()
+    assert_same_members(run.train(*SLURM, "shards=1", *long), (runs / "whole").train(*long))
+    (log,) = run.folder.glob(".submitit/*/*.out")
+    assert log.read_text().count("Loading pickle") == 2
 
 
 @slow

@@ -39,7 +39,7 @@ def headline(summary: Mapping[str, Any]) -> dict[str, Any]:
         "neighborhood_high": high,
         "effective_members": summary["effective_members"],
         "majority_rate": summary["majority_rate"],
-        **{f"{rows}_{k}": v for rows in ("test", "train") for k, v in summary[rows].items()},
+        **{f"test_{name}": value for name, value in summary["test"].items()},
     }
 
 

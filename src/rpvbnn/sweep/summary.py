@@ -32,7 +32,6 @@ def summarise(
         "majority_rate": majority,
         "beats_majority": beats_majority(test["accuracy"], majority, len(data.test)),
         "test": test,
-        "train": _scores(model, data.train),
         "stages": [_stage(rows) for _, rows in members.groupby("stage")],
         "complete": not runner.missing,
         "missing": [member.name for member in runner.missing],

@@ -142,5 +142,6 @@ def _start(folder: Path, config: Config) -> Any:
         try:
             return start("online")
         except wandb.Error as error:
-            log.warning("W&B is out of reach (%s). Upload later with `wandb sync`.", error)
+            reason = str(error).partition("\n")[0]
+            log.warning("W&B is out of reach (%s). Upload later with `wandb sync`.", reason)
     return start("offline")

@@ -1,6 +1,7 @@
 """The Hydra task: one job trains one shard of members and leaves them in the sweep's folder."""
 
 import contextlib
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -26,9 +27,12 @@ def run_ticket(path: Path) -> str | None:
             return _STOPPED
         with stopping.listening(), at_work(path):
             _train(Ticket.read(path))
-    except stopping.Stopped:
+    except stopping.Stopped as stop:
         if in_sweep_process:
             raise
+        if os.environ.get("SUBMITIT_EXECUTOR") == "slurm" and path.exists():
+            # Pre-empted. With no outcome on record, the sweep waits for SLURM to run it again.
+            raise SystemExit(128 + stop.number) from None
         return _STOPPED
     except (InputError, OSError) as error:
         return str(error)
