@@ -16,6 +16,8 @@ VARIANTS = {
     "two hidden layers": {"depth": 2, "activation": "tanh"},
     "two hidden layers, classes": {"depth": 2, "classes": 3, "activation": "sigmoid"},
     "one hidden unit": {"depth": 2, "hidden": 1},
+    "register tiles": {"dims": (3, 9, 14), "hidden": 32, "depth": 2, "rows": 301},
+    "register tiles, batches": {"hidden": 16, "depth": 2, "classes": 3, "batch_size": 9},
     "minibatches": {"rows": 31, "batch_size": 12, "classes": 3},
     "many rows": {"rows": 300},
     "many rows, classes": {"rows": 530, "batch_size": 270, "classes": 3},

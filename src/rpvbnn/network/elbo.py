@@ -42,7 +42,7 @@ def final_elbos(engine: Engine, settings: ElboSettings) -> list[Elbo]:
         with np.errstate(invalid="ignore", over="ignore"):  # a diverged member's draws
             means, errors = draws.mean(1), draws.std(1, ddof=1) / np.sqrt(want)
         for member, mean, error in zip(members, means, errors, strict=True):
-            done[member] = Elbo(float(mean), float(kl[member]), float(error), want)
+            done[int(member)] = Elbo(float(mean), float(kl[member]), float(error), want)
         unsettled = (errors > settings.tolerance) & (want < settings.max_samples)
         members, draws = members[unsettled], draws[unsettled]
     return [done[member] for member in range(len(kl))]

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
-from rpvbnn.network.cpu.scalar import ONE, ZERO, internal, intrinsic
+from rpvbnn.network.cpu.scalar import ONE, internal, intrinsic
 
 # A named symbol, unlike an address, lets the compiled code be cached on disk.
 llvmlite.binding.add_symbol(
@@ -34,10 +34,8 @@ def _ref(typing_context: Any, value: Any) -> Any:
 
 
 @internal
-def matmul(
-    m: int, n: int, k: int, a: Any, flip_a: int, b: Any, flip_b: int, c: Any, keep: int
-) -> None:
-    """C (m, n) = A (m, k) · B (k, n), added to C if `keep`, on flat row-major arrays.
+def matmul(m: int, n: int, k: int, a: Any, flip_a: int, b: Any, flip_b: int, c: Any) -> None:
+    """C (m, n) += A (m, k) · B (k, n), on flat row-major arrays.
 
     A flipped operand is stored as its transpose.
     """
@@ -53,7 +51,7 @@ def matmul(
         _ref(i32(k if flip_b else n)),
         _ref(a),
         _ref(i32(m if flip_a else k)),
-        _ref(f32(ONE if keep else ZERO)),
+        _ref(f32(ONE)),
         _ref(c),
         _ref(i32(n)),
     )

@@ -45,7 +45,8 @@ class CpuEngine(Engine):
         data, network, state = self._members[member]
         layers = network[0]
         # Four spare rows hold the labels, weights and softmax sums of a block.
-        capacity = (layers[:, 1:].max() + 4) * min(kernels.BLOCK_ROWS, self.schedule.rows)
+        block = (layers[:, 1:].max() + 4) * min(kernels.BLOCK_ROWS, self.schedule.rows)
+        capacity = layers[1:, 1:].prod(1).max(initial=block)  # or a later layer's transpose
         buffers = np.empty((kernels.BUFFERS, len(state[0])), dtype=np.float32)
         work = np.empty((len(layers) + 1, 2, capacity), dtype=np.float32)
         return data, network, state, (buffers, work)

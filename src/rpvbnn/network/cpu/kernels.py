@@ -8,7 +8,6 @@ import math
 from typing import Any
 
 from numba import float32 as f32
-from numba import int64 as i64
 from numba import uint32 as u32
 
 from rpvbnn.network.cpu.caching import exported
@@ -101,11 +100,13 @@ def evaluate(
 def _run(data: Any, network: Any, rows: Any, weights: Any, work: Any, gradient: Any) -> float:
     x, labels, row_weights = data
     layers, activation = network[0], network[1]
+    for i in range(len(gradient)):
+        gradient[i] = ZERO
     total = 0.0
     for start in range(0, len(rows), BLOCK_ROWS):
-        block, keep = rows[start : start + BLOCK_ROWS], i64(start > 0)
+        block = rows[start : start + BLOCK_ROWS]
         total += run_block(
-            x, labels, row_weights, block, weights, layers, activation, work, gradient, keep
+            x, labels, row_weights, block, weights, layers, activation, work, gradient
         )
     return total
 

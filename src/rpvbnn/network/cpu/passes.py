@@ -1,21 +1,25 @@
 """One network's forward and backward pass over a block of rows that fits in cache.
 
 `layers` is an int array of (start, inputs, outputs). `work` has shape (layers + 1, 2, capacity):
-`work[l, 0]` holds layer l's input after a row of ones that carries the bias, and `work[l, 1]` the
-activation's slope there, later the gradient. Both are (units, rows), so that loops run along rows;
-only the projected input itself, `work[0, 0]`, is (rows, 1 + dim).
+`work[l, 0]` holds layer l's input, and `work[l, 1]` the activation's slope there, later the
+gradient. Both are (rows, units). Only the logits and their gradient are (classes, rows), so that
+the softmax runs along rows.
 """
 
 from typing import Any
 
+import numpy as np
 from numba import float32 as f32
 from numba import int64 as i64
 
 from rpvbnn.network.cpu.blas import matmul
 from rpvbnn.network.cpu.scalar import ONE, ZERO, exp_of_minus, internal, log, sigmoid, softplus
+from rpvbnn.network.cpu.tiles import TILE_COLUMNS, tiled_matmul
 from rpvbnn.settings import ACTIVATIONS
 
 _SIGMOID, _TANH, _RELU = map(ACTIVATIONS.index, ("sigmoid", "tanh", "relu"))
+_NO, _YES = np.int64(0), np.int64(1)  # plain literals would each compile a product anew
+_WIDEST_TILED = 128
 
 
 @internal
@@ -29,50 +33,114 @@ def run_block(
     activation: int,
     work: Any,
     gradient: Any,
-    keep: int,
 ) -> float:
-    """The log-likelihood of `rows`. Unless `gradient` is empty, also the gradient of minus it."""
-    count, dim, depth = len(rows), x.shape[1], len(layers)
-    no, yes = i64(0), i64(1)  # literals would each compile `matmul` anew
-    for r in range(count):
-        source, target = x[rows[r]], work[0, 0, r * (1 + dim) + 1 :]
-        work[0, 0, r * (1 + dim)] = ONE
-        for i in range(dim):
-            target[i] = source[i]
-
-    for layer in range(depth):
+    """The log-likelihood of `rows`. Minus its gradient is added to `gradient`, unless empty."""
+    count, last = len(rows), len(layers) - 1
+    block = _gather(x, rows, work[0, 0])
+    for layer in range(last):
         start, inputs, outputs = layers[layer, 0], layers[layer, 1], layers[layer, 2]
-        matrix, below, above = weights[start:], work[layer, 0], work[layer + 1, 0]
-        if outputs == 1 and layer > 0:
-            _weighted_sum(matrix, below, above[count : 2 * count], 1 + inputs)
-        else:
-            flip = i64(layer == 0)
-            matmul(outputs, count, 1 + inputs, matrix, yes, below, flip, above[count:], no)
-        if layer < depth - 1:
-            for r in range(count):
-                above[r] = ONE
-            _activate(above[count : (1 + outputs) * count], work[layer + 1, 1], activation)
+        below, above = work[layer, 0] if layer else block, work[layer + 1, 0]
+        bias, matrix = weights[start:], weights[start + outputs :]
+        _product(count, outputs, inputs, below, _NO, matrix, bias, i64(0), above)
+        _activate(above[: count * outputs], work[layer + 1, 1], activation)
 
-    classes = layers[depth - 1, 2]
-    total = _score(work[depth, 0, count:], labels, row_weights, rows, classes, work[depth, 1])
+    start, inputs, classes = layers[last, 0], layers[last, 1], layers[last, 2]
+    below, logits = work[last, 0] if last else block, work[last + 1, 0]
+    _output_layer(weights[start:], below, logits, count, inputs, classes)
+    total = _score(logits, labels, row_weights, rows, classes, work[last + 1, 1])
     if len(gradient) == 0:
         return total
 
-    for layer in range(depth - 1, -1, -1):
+    # The logits are spent, and the input has no slope, so their buffers are free.
+    constants, transposed = work[0, 1], logits
+    for layer in range(last, -1, -1):
         start, inputs, outputs = layers[layer, 0], layers[layer, 1], layers[layer, 2]
-        below, slope, delta = work[layer, 0], work[layer, 1], work[layer + 1, 1]
-        if outputs == 1 and layer > 0:
-            _back_from_one(
-                weights[start:], below, slope, delta[:count], gradient[start:], inputs, keep
-            )
-            continue
-        flip = i64(layer == 0)
-        matmul(1 + inputs, outputs, count, below, flip, delta, yes, gradient[start:], keep)
+        below, delta = work[layer, 0] if layer else block, work[layer + 1, 1]
+        d_bias, d_matrix = gradient[start:], gradient[start + outputs :]
+        if layer < last:
+            for r in range(count):
+                constants[r] = ONE
+            _product(i64(1), outputs, count, constants, _NO, delta, d_bias, outputs, d_bias)
+            _product(inputs, outputs, count, below, _YES, delta, d_matrix, outputs, d_matrix)
+        else:
+            _output_gradient(below, delta, d_bias, count, inputs, outputs)
         if layer > 0:
-            matmul(inputs, count, outputs, weights[start + outputs :], no, delta, no, below, no)
-            for i in range(inputs * count):
+            matrix, slope = weights[start + outputs :], work[layer, 1]
+            for i in range(inputs):
+                constants[i] = ZERO
+                for j in range(outputs):
+                    transposed[j * inputs + i] = matrix[i * outputs + j]
+            flip = i64(layer == last)
+            _product(count, inputs, outputs, delta, flip, transposed, constants, i64(0), below)
+            for i in range(count * inputs):
                 slope[i] *= below[i]
     return total
+
+
+@internal
+def _product(
+    m: int, n: int, k: int, a: Any, flip_a: int, b: Any, start: Any, start_stride: int, c: Any
+) -> None:
+    """As `tiled_matmul`, for any n."""
+    if n % TILE_COLUMNS == 0 and n <= _WIDEST_TILED:
+        tiled_matmul(m, n, k, a, flip_a, b, start, start_stride, c)
+        return
+    if start_stride == 0:  # otherwise `start` is `c` itself
+        for i in range(m):
+            target = c[i * n :]
+            for j in range(n):
+                target[j] = start[j]
+    matmul(m, n, k, a, flip_a, b, _NO, c)
+
+
+@internal
+def _output_layer(
+    weights: Any, below: Any, logits: Any, count: int, inputs: int, outputs: int
+) -> None:
+    matrix = weights[outputs:]
+    if outputs == 1:  # BLAS would spend most of its time on padding
+        for r in range(count):
+            row, total = below[r * inputs :], weights[0]
+            for i in range(inputs):
+                total += row[i] * matrix[i]
+            logits[r] = total
+        return
+    for c in range(outputs):
+        z, bias = logits[c * count :], weights[c]
+        for r in range(count):
+            z[r] = bias
+    matmul(outputs, count, inputs, matrix, _YES, below, _YES, logits)
+
+
+@internal
+def _output_gradient(
+    below: Any, delta: Any, gradient: Any, count: int, inputs: int, outputs: int
+) -> None:
+    for c in range(outputs):
+        d, total = delta[c * count :], ZERO
+        for r in range(count):
+            total += d[r]
+        gradient[c] += total
+    d_matrix = gradient[outputs:]
+    if outputs == 1:
+        _product(outputs, inputs, count, delta, _NO, below, d_matrix, inputs, d_matrix)
+    else:
+        matmul(inputs, outputs, count, below, _YES, delta, _YES, d_matrix)
+
+
+@internal
+def _gather(x: Any, rows: Any, buffer: Any) -> Any:
+    """An array at whose start `x[rows]` lies: `x` itself when the rows are consecutive."""
+    dim, scattered = x.shape[1], False
+    for r in range(len(rows)):
+        scattered |= rows[r] != rows[0] + r
+    if not scattered:
+        return x.ravel()[rows[0] * dim :]
+    for r in range(len(rows)):
+        source, target = x[rows[r]], buffer[r * dim :]
+        for i in range(dim):
+            target[i] = source[i]
+    return buffer
 
 
 @internal
@@ -127,30 +195,3 @@ def _score(
         for r in range(count):
             e[r] = weight[r] * (e[r] / mass[r] - (ONE if target[r] == f32(c) else ZERO))
     return total
-
-
-# BLAS wastes most of its time on padding when a layer has one output; these two do without it.
-@internal
-def _weighted_sum(weights: Any, below: Any, out: Any, units: int) -> None:
-    for r in range(len(out)):
-        out[r] = ZERO
-    for unit in range(units):
-        h, w = below[unit * len(out) :], weights[unit]
-        for r in range(len(out)):
-            out[r] += w * h[r]
-
-
-@internal
-def _back_from_one(
-    weights: Any, below: Any, slope: Any, delta: Any, gradient: Any, inputs: int, keep: int
-) -> None:
-    count = len(delta)
-    for unit in range(1 + inputs):
-        h, total = below[unit * count :], gradient[unit] if keep else ZERO
-        for r in range(count):
-            total += h[r] * delta[r]
-        gradient[unit] = total
-    for unit in range(inputs):
-        s, w = slope[unit * count :], weights[1 + unit]
-        for r in range(count):
-            s[r] *= w * delta[r]
