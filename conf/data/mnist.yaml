@@ -10,6 +10,9 @@ preprocess:
 model:
   hidden: 64
 
+elbo:
+  max_samples: 32
+
 trainer:
   max_epochs: 20
   batch_size: 512

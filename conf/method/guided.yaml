@@ -2,7 +2,7 @@
 # Projections learnt from the training rows, weighted by their held-out predictions.
 defaults:
   - override /projection: guided
-  - override /weighting: stacking
+  - override /weighting: held_out
 
 preprocess:
   clip: 4.0

@@ -10,11 +10,13 @@ METHODS: dict[str, dict[str, Any]] = {
     "paper": {},
     "vbnn": {"projection": {"families": ("identity",)}, "trainer": {"lr": 0.01}},
     "guided": {
+        "preprocess": {"clip": 4.0},
         "projection": {
             "families": (
                 "principal",
                 "variance",
                 "supervised",
+                "ridge",
                 "sparse",
                 "rotation",
                 "principal_rotation",
@@ -26,10 +28,10 @@ METHODS: dict[str, dict[str, Any]] = {
             "max_steps": 1500,
             "batch_size": 256,
             "lr": 0.02,
-            "kl_weight": 0.05,
+            "kl_weight": 0.02,
         },
         "elbo": {"max_samples": 16},
-        "weighting": {"name": "stacking"},
+        "weighting": {"name": "held_out"},
         "averaging": {"rule": "probabilities"},
     },
 }

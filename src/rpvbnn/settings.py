@@ -47,10 +47,13 @@ class _Section:
 class PreprocessSettings(_Section):
     key = "preprocess."
     scaling: str = "standard"
+    clip: float | None = None
     screen: int | None = None
 
     def __post_init__(self) -> None:
         self._choice("scaling", "standard", "center")
+        if self.clip is not None:
+            self._number("clip", 0, open=True)
         self._integer("screen", 1, optional=True)
 
 
@@ -134,7 +137,7 @@ class WeightingSettings(_Section):
     folds: int = 5
 
     def __post_init__(self) -> None:
-        self._choice("name", "elbo", "equal", "stacking")
+        self._choice("name", "elbo", "equal", "held_out")
         self._integer("folds", 2)
 
 

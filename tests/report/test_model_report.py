@@ -87,7 +87,7 @@ def test_the_page_is_self_contained_and_users_text_stays_text(guided, recwarn):
     assert "45 test rows, which took no part" in shown.text
 
 
-def test_without_test_rows_stacking_shows_its_held_out_rows(guided):
+def test_without_test_rows_guided_shows_its_held_out_rows(guided):
     shown, held_out = page(guided), guided.findings.held_out
     assert "cross-fitted" in shown.text
     assert "ELBO is not what sets the weights" in shown.text

@@ -38,7 +38,7 @@ def test_the_weighting_can_change_afterwards(run, whole):
     ("override", "message"),
     [
         ("trainer.lr=1", "cannot be changed after training"),
-        ("weighting=stacking", "cannot change to or from it"),
+        ("weighting=held_out", "cannot change to or from them"),
         ("averaging.refitt=false", "did you mean 'averaging.refit'"),
     ],
 )

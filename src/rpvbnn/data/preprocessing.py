@@ -21,6 +21,7 @@ class Preprocessor:
     mean: NDArray[np.float64]  # (kept,)
     deviation: NDArray[np.float64]  # (kept,), before scaling
     factor: NDArray[np.float64]  # (kept,)
+    limit: NDArray[np.float64]  # (kept,): how far from 0 a scaled value may lie
 
     @classmethod
     def learn(
@@ -37,12 +38,13 @@ class Preprocessor:
         else:
             scale = np.full_like(deviation, np.sqrt(np.mean(deviation**2)))
         factor = np.divide(1, scale, out=np.zeros_like(scale), where=varies)
-        whole = cls(np.arange(x.shape[1]), mean, deviation, factor)
+        limit = np.full_like(factor, settings.clip or np.inf)
+        whole = cls(np.arange(x.shape[1]), mean, deviation, factor, limit)
         if settings.screen is None or settings.screen >= x.shape[1]:
             return whole
         scores = class_separation(whole.apply(x, np.float32), labels)
         keep = np.sort(np.argsort(-scores, kind="stable")[: settings.screen])
-        return cls(keep, mean[keep], deviation[keep], factor[keep])
+        return cls(keep, mean[keep], deviation[keep], factor[keep], limit[keep])
 
     def apply(self, x: NDArray[np.floating], dtype: DTypeLike) -> NDArray[np.floating]:
         out = np.empty((len(x), len(self.columns)), dtype=dtype)
@@ -50,7 +52,7 @@ class Preprocessor:
             values = x.take(self.columns[block], axis=1)
             scaled = (values - self.mean[block]) * self.factor[block]
             scaled[np.isnan(scaled)] = 0
-            out[:, block] = scaled
+            out[:, block] = scaled.clip(-self.limit[block], self.limit[block])
         return out
 
 

@@ -54,10 +54,8 @@ class Findings:
     curves: NDArray[np.float64]  # (members, points, 3): epoch, log-likelihood, KL
     importances: NDArray[np.float64]  # (input features,), summing to 1
     stability: NDArray[np.float64]  # (input features,)
-    held_out: HeldOut | None  # with stacking only
-    signal_found: (
-        bool | None
-    )  # whether held-out rows beat the class frequencies; with stacking only
+    held_out: HeldOut | None  # with held-out weights only
+    signal_found: bool | None  # whether those predictions beat the class frequencies
 
     @property
     def dim_interval(self) -> tuple[int, int]:

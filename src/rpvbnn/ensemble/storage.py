@@ -80,7 +80,6 @@ def load_model(folder: Path) -> tuple[Ensemble, dict[str, Any]]:
     try:
         header = json.loads((folder / _HEADER).read_bytes())
         newer = header["format_version"] > FORMAT_VERSION
-        record, checksum = header["model"], header["sha256"]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(damaged.format(f"{_HEADER} cannot be read")) from error
     if newer:
@@ -91,7 +90,8 @@ def load_model(folder: Path) -> tuple[Ensemble, dict[str, Any]]:
     if not (folder / _ARRAYS).is_file():
         raise InputError(damaged.format(f"{_ARRAYS} is missing"))
     blob = (folder / _ARRAYS).read_bytes()
-    if _checksum(record, blob) != checksum:
+    record = header.get("model")
+    if _checksum(record, blob) != header.get("sha256"):
         raise InputError(damaged.format("its files do not match their checksum"))
     return _unpack(record, packing.by_prefix(safetensors.numpy.load(blob))), record["metadata"]
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rpvbnn.ensemble.evidence import dimension_posterior, elbo_weights
 from rpvbnn.ensemble.members import Member, MemberResult
-from rpvbnn.ensemble.stacking import stack_candidates
+from rpvbnn.ensemble.held_out import rank_candidates
 from rpvbnn.errors import InputError
 
 
@@ -35,7 +35,7 @@ class Weighing:
     results: Sequence[MemberResult]
     weights: NDArray[np.float64]
     scales: NDArray[np.float64]
-    losses: NDArray[np.float64]  # held-out log-loss; NaN without stacking
+    losses: NDArray[np.float64]  # held-out log-loss; NaN without held-out weights
     posterior: dict[int, float]
     held_out: NDArray[np.float64] | None = None  # probabilities (rows, classes)
 
@@ -47,8 +47,8 @@ class Weighing:
 def weigh(results: Sequence[MemberResult], weighting: str, targets: Targets) -> Weighing:
     """`results` must come from one stage on the same training rows."""
     results = sorted(results, key=lambda result: result.member.order)
-    if weighting == "stacking":
-        return _by_stacking(results, targets)
+    if weighting == "held_out":
+        return _by_held_out_rows(results, targets)
     usable = _usable(results)
     evidence = elbo_weights(np.where(usable, [r.elbo.value for r in results], np.nan))
     dims = np.array([result.member.dim for result in results])
@@ -86,7 +86,7 @@ def _usable(results: Sequence[MemberResult]) -> NDArray[np.bool_]:
     return usable
 
 
-def _by_stacking(results: Sequence[MemberResult], targets: Targets) -> Weighing:
+def _by_held_out_rows(results: Sequence[MemberResult], targets: Targets) -> Weighing:
     """A candidate is one member for each fold; together they predict every row once."""
     count = targets.folds.max() + 1
     by_candidate: dict[Member, list[int]] = defaultdict(list)
@@ -103,8 +103,8 @@ def _by_stacking(results: Sequence[MemberResult], targets: Targets) -> Weighing:
         for indices in whole.values()
     ]
     dims = np.array([candidate.dim for candidate in whole])
-    stacking = stack_candidates(
-        logits, dims, targets.labels, targets.row_weights, targets.folds, targets.log_prior
+    ranking = rank_candidates(
+        logits, list(whole), targets.labels, targets.row_weights, targets.folds, targets.log_prior
     )
 
     def by_member(values: NDArray[np.float64], otherwise: float) -> NDArray[np.float64]:
@@ -114,9 +114,9 @@ def _by_stacking(results: Sequence[MemberResult], targets: Targets) -> Weighing:
 
     return Weighing(
         results,
-        by_member(stacking.weights / count, 0),
-        by_member(stacking.scales, 1),
-        by_member(stacking.losses, np.nan),
-        {int(dim): float(stacking.best_shares[dims == dim].sum()) for dim in np.unique(dims)},
-        stacking.held_out,
+        by_member(ranking.weights / count, 0),
+        by_member(ranking.scales, 1),
+        by_member(ranking.losses, np.nan),
+        {int(dim): float(ranking.best_shares[dims == dim].sum()) for dim in np.unique(dims)},
+        ranking.held_out,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rpvbnn.errors import InputError
 from rpvbnn.projections import pilot, principal
 from rpvbnn.projections.basis import Basis, BasisProjection, identity
+from rpvbnn.projections.first_columns import first_columns
 from rpvbnn.projections.guide import Guide
 from rpvbnn.projections.random import LAWS, RandomProjection
 from rpvbnn.settings import ProjectionSettings
@@ -19,23 +20,23 @@ class LearntFamily:
     dims: tuple[int, ...]  # those tried when the user names none
 
 
-_BROAD = (2, 5, 12, 32, 256)
 LEARNT = {
-    "principal": LearntFamily(principal.principal, _BROAD),
-    "variance": LearntFamily(principal.variance, _BROAD),
-    "supervised": LearntFamily(principal.supervised, _BROAD),
+    "principal": LearntFamily(principal.principal, (4, 8, 16, 32, 256)),
+    "variance": LearntFamily(principal.variance, (256,)),
+    "supervised": LearntFamily(principal.supervised, (256,)),
+    "ridge": LearntFamily(principal.ridge, (256,)),
     "sparse": LearntFamily(pilot.sparse, (1, 2, 3, 4, 5, 6, 8, 12, 20)),
-    "rotation": LearntFamily(pilot.rotation, (1, 2, 3, 5, 8)),
-    "principal_rotation": LearntFamily(pilot.principal_rotation, (1, 2, 3, 5, 8)),
+    "rotation": LearntFamily(pilot.rotation, (1, 2, 3, 5)),
+    "principal_rotation": LearntFamily(pilot.principal_rotation, (1, 2, 3, 6)),
 }
-FAMILIES = (*LAWS, "identity", *LEARNT)
 
 
 def check_families(settings: ProjectionSettings) -> None:
+    known = (*LAWS, "identity", "first_columns", *LEARNT)
     for family in settings.families:
-        if family not in FAMILIES:
+        if family not in known:
             raise InputError(
-                f"There is no projection family {family!r}; choose from {', '.join(FAMILIES)}."
+                f"There is no projection family {family!r}; choose from {', '.join(known)}."
             )
 
 
@@ -46,6 +47,8 @@ def make_projection(
         return RandomProjection.draw(family, settings.a, seed, dim, guide.features)
     if family == "identity":
         return identity(guide.features)
+    if family == "first_columns":
+        return first_columns(settings.a, seed, dim, guide.features)
     basis = guide.once(LEARNT[family].learn)
     # One gain for all directions keeps their relative sizes, which act as a ridge prior.
     energy = float(basis.variance[:dim].sum())

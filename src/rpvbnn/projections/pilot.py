@@ -1,6 +1,6 @@
 """Families read off a pilot network that learns which of its inputs matter."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -19,67 +19,73 @@ from rpvbnn.projections.principal import oriented, variance
 from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import ModelSettings, TrainerSettings
 
-_MODEL = ModelSettings(hidden=32, activation="silu", prior_std=1, init_rho=-5)
+_MODEL = ModelSettings(hidden=32, depth=1, activation="silu", prior_std=1, init_rho=-5)
 _TRAINER = TrainerSettings(
-    max_epochs=300, max_steps=3000, batch_size=256, lr=0.02, kl_weight=0.5, kl_warmup=0.5
+    max_epochs=300, max_steps=3000, batch_size=256, lr=0.02, final_lr_ratio=0.1, kl_warmup=0.5
 )
-_PILOT_FEATURES = 500
-_PILOT_COMPONENTS = 32
-_MOST_DIRECTIONS = 32
-
-
-@dataclass(frozen=True, eq=False)
-class _Pilot:
-    columns: NDArray[np.int64]  # (inputs,)
-    gradients: NDArray[np.float64]  # (gradients, inputs)
+# Among many inputs only the full KL switches the idle ones off; among few it prunes too much.
+_BROAD_KL, _SHORTLIST_KL, _COMPONENT_KL = 1.0, 0.5, 0.2
+_BROAD_INPUTS, _FEW_INPUTS = 500, 32
 
 
 def sparse(guide: Guide) -> Basis:
-    """The features themselves, in the order of the pilot's reliance on them."""
-    pilot = guide.once(_feature_pilot)
-    relevance = (pilot.gradients**2).sum(0)
-    return guide.basis(pilot.columns[strongest(relevance, len(relevance))], None)
+    """The features themselves, ranked by a second pilot on the first one's shortlist."""
+    columns, gradients = guide.once(_broad_pilot)
+    # A third of the places go to the best single features, which the crowd can hide.
+    single = strongest(guide.once(_marginal_scores), _FEW_INPUTS // 3)
+    joint = columns[_by_reliance(gradients)]
+    shortlist = np.r_[single, joint[~np.isin(joint, single)]][:_FEW_INPUTS]
+    gradients = _fit_pilot(guide, guide.take(shortlist), _SHORTLIST_KL)
+    return guide.basis(shortlist[_by_reliance(gradients)], None)
 
 
 def rotation(guide: Guide) -> Basis:
     """The combinations of features along which the pilot's logits change most."""
-    pilot = guide.once(_feature_pilot)
-    return guide.basis(pilot.columns, _steepest(pilot.gradients))
+    columns, gradients = guide.once(_broad_pilot)
+    return guide.basis(columns, _steepest(gradients))
 
 
 def principal_rotation(guide: Guide) -> Basis:
     """The same for a pilot on the leading principal components, for signals spread thinly."""
     basis = guide.once(variance)
     assert basis.directions is not None
-    leading = basis.directions[:_PILOT_COMPONENTS]
-    scores = guide.take(basis.columns) @ leading.T
-    scores -= scores.mean(0)
-    gradients = _fit_pilot(guide, scores / max(scores[:, 0].std(), 1e-12))
+    leading = basis.directions[:_FEW_INPUTS]
+    scores = guide.take(basis.columns) @ leading.T - basis.center[:_FEW_INPUTS]
+    gradients = _fit_pilot(guide, scores / max(scores[:, 0].std(), 1e-12), _COMPONENT_KL)
     return guide.basis(basis.columns, _steepest(gradients) @ leading)
 
 
-def _feature_pilot(guide: Guide) -> _Pilot:
-    # Effects seen only jointly need many rows a feature, so with few rows little is lost by
-    # screening on differences in mean or in spread.
-    count = max(_PILOT_FEATURES, len(guide.labels))
+def _marginal_scores(guide: Guide) -> NDArray[np.float64]:
+    """How much the classes differ on each feature alone, in mean or in spread."""
     spread = guide.by_feature(lambda x: class_separation(np.abs(x), guide.labels))
-    columns = np.sort(strongest(np.maximum(guide.once(separation), spread), count))
-    return _Pilot(columns, _fit_pilot(guide, guide.take(columns)))
+    return np.maximum(guide.once(separation), spread)
 
 
-def _fit_pilot(guide: Guide, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+def _broad_pilot(guide: Guide) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Its columns (inputs,) and its gradients (k, inputs)."""
+    # Effects that show only jointly need many rows a feature, so screening loses few of them.
+    count = max(_BROAD_INPUTS, len(guide.labels))
+    columns = np.sort(strongest(guide.once(_marginal_scores), count))
+    return columns, _fit_pilot(guide, guide.take(columns), _BROAD_KL)
+
+
+def _fit_pilot(guide: Guide, inputs: NDArray[np.float32], kl_weight: float) -> NDArray[np.float64]:
     """Fit on the CPU, so that projections do not depend on the accelerator; return gradients."""
     architecture = Architecture(_MODEL, guide.classes, learn_input_prior=True)
     seed = derive_seed(guide.seed, "pilot")
     stack = BayesianStack(architecture, [Network.initial(architecture, inputs.shape[1], seed)])
     x = torch.from_numpy(inputs)
     rows = ProjectedRows([x], torch.from_numpy(guide.labels), torch.from_numpy(guide.row_weights))
-    schedule = Schedule(_TRAINER, len(x), seed)
+    schedule = Schedule(replace(_TRAINER, kl_weight=kl_weight), len(x), seed)
     moments = torch.zeros(4, *stack.mu.shape, dtype=torch.float32)
     select_engine(stack, moments, rows, schedule).train(range(schedule.epochs))
     return input_gradients(stack, x).nan_to_num().double().numpy()
 
 
+def _by_reliance(gradients: NDArray[np.float64]) -> NDArray[np.int64]:
+    return strongest((gradients**2).sum(0), gradients.shape[1])
+
+
 def _steepest(gradients: NDArray[np.float64]) -> NDArray[np.floating]:
     """The leading eigenvectors of the average gradient outer product. Shape (rank, inputs)."""
-    return oriented(np.linalg.svd(gradients, full_matrices=False)[2][:_MOST_DIRECTIONS])
+    return oriented(np.linalg.svd(gradients, full_matrices=False)[2][:_FEW_INPUTS])

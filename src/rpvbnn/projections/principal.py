@@ -1,4 +1,4 @@
-"""Principal directions of the features, under three weightings of them."""
+"""Principal directions of the features, under four weightings of them."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ _MOST_DIRECTIONS = 1024
 def principal(guide: Guide) -> Basis:
     """Every scaled feature counts the same, as in ridge regression."""
     columns = np.sort(strongest(guide.raw_units, _MOST_FEATURES))
-    return weighted_directions(guide, columns, np.ones(len(columns)))
+    return _weighted_directions(guide, columns, np.ones(len(columns)))
 
 
 def variance(guide: Guide) -> Basis:
@@ -27,7 +27,22 @@ def supervised(guide: Guide) -> Basis:
     return _by_weight(guide, np.sqrt(np.minimum(guide.once(separation), 1e4)))
 
 
-def weighted_directions(
+def ridge(guide: Guide) -> Basis:
+    """Features count by their squared ridge coefficients, which discount what others explain."""
+    columns = np.sort(strongest(guide.once(separation), _MOST_FEATURES))
+    x = guide.take(columns)
+    x -= x.mean(0)
+    targets = np.eye(guide.classes, dtype=np.float32)[guide.labels]
+    targets -= targets.mean(0)
+    wide = len(x) < x.shape[1]
+    gram = x @ x.T if wide else x.T @ x
+    gram[np.diag_indices_from(gram)] += max(0.1 * gram.diagonal().mean(), 1e-6)
+    solved = np.linalg.solve(gram, targets if wide else x.T @ targets)
+    coefficients = x.T @ solved if wide else solved  # (columns, classes)
+    return _weighted_directions(guide, columns, (coefficients.astype(np.float64) ** 2).sum(1))
+
+
+def _weighted_directions(
     guide: Guide, columns: NDArray[np.int64], weights: NDArray[np.float64]
 ) -> Basis:
     """The principal directions of `columns`, each multiplied by its weight."""
@@ -41,7 +56,13 @@ def weighted_directions(
     if wide:
         lengths = np.sqrt(np.maximum(values[::-1][:rank, None], 1e-12))
         leading = (leading / lengths).astype(np.float32) @ x
-    return guide.basis(columns, oriented(leading) * weights)
+    return guide.basis(columns, oriented(leading) * damping(values[::-1])[:rank, None] * weights)
+
+
+def damping(variances: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Factors that level the few huge components, which would drown the rest, and no others."""
+    variances = np.maximum(variances, 1e-12)
+    return (1 + variances / variances.mean()) ** -0.5
 
 
 def oriented(directions: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -52,4 +73,4 @@ def oriented(directions: NDArray[np.floating]) -> NDArray[np.floating]:
 
 def _by_weight(guide: Guide, weights: NDArray[np.float64]) -> Basis:
     columns = np.sort(strongest(weights, _MOST_FEATURES))
-    return weighted_directions(guide, columns, weights[columns])
+    return _weighted_directions(guide, columns, weights[columns])

@@ -12,7 +12,7 @@ _ERROR_BARS = f"Bars span {plots.ERROR_BAR_SES} Monte Carlo standard errors each
 _WEIGHTS_FROM = {
     "elbo": "Weights follow the members' ELBOs, so one member often takes nearly all.",
     "equal": "All members have the same weight.",
-    "stacking": "Weights follow how well each kind of member predicted held-out rows.",
+    "held_out": "Weights follow how well each kind of member predicted held-out rows.",
 }
 
 

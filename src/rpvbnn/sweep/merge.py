@@ -91,7 +91,7 @@ def _merged(folders: Sequence[Path]) -> Manifest:
                 "ELBOs can only be compared on the same rows."
             )
         ignored = ["data", "projection.families", "averaging"]
-        if "stacking" not in (m.config["weighting"]["name"] for m in (first, other)):
+        if "held_out" not in (m.config["weighting"]["name"] for m in (first, other)):
             ignored.append("weighting")
         if changes := first.differences(other, ignored):
             raise InputError(
@@ -131,9 +131,9 @@ def _changed(manifest: Manifest, changes: Mapping[str, object], fresh: DictConfi
         absolute = key in PATH_KEYS and value is not None
         config[section][name] = str(Path(str(value)).expanduser().absolute()) if absolute else value
     check_logger(config["logger"])
-    if len({to_settings(c).weighting.name == "stacking" for c in (config, manifest.config)}) > 1:
+    if len({to_settings(c).weighting.name == "held_out" for c in (config, manifest.config)}) > 1:
         raise InputError(
-            "Stacking trains its members on folds, so a sweep cannot change to or from it. "
+            "Held-out weights need members on folds, so a sweep cannot change to or from them. "
             "Run a new sweep."
         )
     return replace(manifest, config=config)

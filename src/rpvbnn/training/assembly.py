@@ -19,7 +19,7 @@ _NEGLIGIBLE_WEIGHT = 1e-4
 _STABILITY_GROUPS = 5
 _STABILITY_NEGLIGIBLE_WEIGHT = 0.2
 _IMPORTANCE_ROWS = 1024
-_SIGNAL_Z = 2.0
+_SIGNAL_ODDS = 20
 
 Loader = Callable[[Member], FittedMember]
 
@@ -28,7 +28,7 @@ def assemble(problem: Problem, stages: Sequence[Weighing], load: Loader) -> Ense
     first, last = stages[0], stages[-1]
     components = _components(last, load, _NEGLIGIBLE_WEIGHT)
     held_out = None if first.held_out is None else HeldOut(first.held_out, problem.targets.labels)
-    if problem.stacked:
+    if problem.cross_fitted:
         searched = _components(first, load, _STABILITY_NEGLIGIBLE_WEIGHT)
         folds = {member.fold for member in searched}
         groups = [[c for m, c in searched.items() if m.fold == fold] for fold in folds]
@@ -84,10 +84,13 @@ def _importances(problem: Problem, components: Iterable[Component]) -> NDArray[n
 
 
 def _beats_the_prior(held_out: HeldOut, targets: Targets) -> bool:
-    """A one-sided test that held-out log-likelihoods exceed those of the class frequencies."""
+    """Whether the held-out labels are 20 times likelier than under the class frequencies.
+
+    Without a signal the expected likelihood ratio is about 1, so by Markov's inequality it seldom
+    gets that far.
+    """
     gains = np.log(held_out.own.clip(1e-12)) - targets.log_prior[held_out.labels]
-    gains *= targets.row_weights
-    return bool(gains.mean() > _SIGNAL_Z * gains.std() / len(gains) ** 0.5)
+    return bool(gains @ targets.row_weights > np.log(_SIGNAL_ODDS))
 
 
 def _padded_curves(stages: Sequence[Weighing]) -> NDArray[np.float64]:

@@ -55,7 +55,7 @@ def average(problem: Problem, results: Sequence[MemberResult], runner: Runner) -
     stages = [weigh(results, weighting, problem.targets)]
     if members := second_stage(problem, stages[0]):
         refits = runner.run(members)
-        if problem.stacked:
+        if problem.cross_fitted:
             stages.append(inherit(refits, stages[0]))
         else:
             stages.append(weigh(refits, weighting, problem.targets))

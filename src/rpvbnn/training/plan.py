@@ -15,7 +15,7 @@ from rpvbnn.training.problem import Problem
 
 # The paper's u: members for each dimension in range.
 _SEARCH_DENSITY, _REFIT_DENSITY = 1 / 4, 4
-_STACKED_REFITS = 24
+_GUIDED_REFITS = 24
 _LEAST_SHARE = 0.01
 
 
@@ -54,12 +54,12 @@ def first_stage(problem: Problem) -> list[Member]:
 
 
 def second_stage(problem: Problem, first: Weighing) -> list[Member]:
-    """Fresh members on all rows: in the neighbourhood, or where stacking put its weight."""
+    """Fresh members on all rows: in the neighbourhood, or where the folds put the weight."""
     averaging, families = problem.settings.averaging, problem.settings.projection.families
-    if not averaging.refit or (families == ("identity",) and not problem.stacked):
+    if not averaging.refit or (families == ("identity",) and not problem.cross_fitted):
         return []
-    if problem.stacked:
-        total = averaging.refit_members or _STACKED_REFITS
+    if problem.cross_fitted:
+        total = averaging.refit_members or _GUIDED_REFITS
         earned = {kind: weight for kind, (weight, _) in shares(first).items()}
         least = min(_LEAST_SHARE, max(earned.values()))
         return [
@@ -75,7 +75,7 @@ def second_stage(problem: Problem, first: Weighing) -> list[Member]:
 
 
 def chosen_neighborhood(problem: Problem, first: Weighing) -> tuple[int, int]:
-    if problem.stacked:
+    if problem.cross_fitted:
         return credible_interval(first.posterior)
     return neighborhood(first.best_dim, problem.settings.averaging.radius, problem.features)
 
@@ -95,7 +95,7 @@ def _numbered(stage: int, family: str, dims: Iterable[int]) -> list[Member]:
 
 
 def _over_folds(problem: Problem, members: list[Member]) -> list[Member]:
-    if not problem.stacked:
+    if not problem.cross_fitted:
         return members
     folds = range(problem.targets.folds.max() + 1)
     return [Member(m.stage, m.family, m.dim, m.replicate, f) for m in members for f in folds]

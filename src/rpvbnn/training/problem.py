@@ -48,7 +48,7 @@ class Problem:
         self.preprocessor = Preprocessor.learn(encoded, labels, settings.preprocess)
         self.x = self.preprocessor.apply(encoded, np.float32)  # (rows, features)
         folds = train.folds(settings.weighting.folds, settings.seed)
-        if self.stacked and not folds.any():
+        if self.cross_fitted and not folds.any():
             raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
         self.targets = Targets(labels, _row_weights(train.labels, class_weight), folds)
         self._guides: dict[int | None, Guide] = {}
@@ -59,8 +59,8 @@ class Problem:
         return self.x.shape[1]
 
     @property
-    def stacked(self) -> bool:
-        return self.settings.weighting.name == "stacking"
+    def cross_fitted(self) -> bool:
+        return self.settings.weighting.name == "held_out"
 
     @cached_property
     def tensor(self) -> torch.Tensor:

@@ -1,0 +1,1 @@
+name: held_out
