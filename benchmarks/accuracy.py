@@ -1,0 +1,131 @@
+"""Scores method=guided against its peers, and prints the tables of docs/accuracy.md."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from sklearn.ensemble import RandomForestClassifier
+
+from benchmarks.scoring import sets
+from benchmarks.scoring.ablation import ablate
+from benchmarks.scoring.trials import Record, Trials, mean, percent, span
+from benchmarks.timing.fits import random_table
+from benchmarks.timing.markdown import hardware, section
+from rpvbnn import RPVBNNClassifier
+from rpvbnn.data.sources import AbsentDataError
+from rpvbnn.evaluation.contenders import TITLES
+
+CONTENDERS = ("guided", "ridge", "lasso", "forest", "boosting")
+_NAMES = [TITLES[name] for name in CONTENDERS]
+_BOTH = "Test accuracy in percent / log-loss"
+_TRUE_FEATURES = {"x1", "x2", "x3", "x4"}
+
+
+def wide(trials: Trials, data: Path, splits: int) -> str:
+    table = {name: _all(trials, sets.wide(data, name), splits) for name in sets.WIDE}
+    table["**Mean**"] = [[r for row in table.values() for r in row[c]] for c in range(len(_NAMES))]
+    rows = [
+        [name, *map(_both, row), f"{100 * mean(row[0], 'coverage'):.1f}", _set_size(row[0])]
+        for name, row in table.items()
+    ]
+    note = f"{_BOTH}, and the 90% prediction sets of the first column. Means of {splits} splits."
+    return section("Wide tables", note, ["Data", *_NAMES, "Coverage", "Set size"], rows)
+
+
+def planted(trials: Trials, data: Path, splits: int) -> str:
+    named = {
+        **sets.SIMULATIONS,
+        **{name: sets.planted(trials.folder, name) for name in sets.PLANTED},
+    }
+    rows = []
+    for name, overrides in named.items():
+        row = _all(trials, overrides, splits)
+        ranked = sum(set(record["top_features"][:4]) == _TRUE_FEATURES for record in row[0])
+        first = f"{ranked} of {splits}" if name in ("Simulate I", "Simulate II") else ""
+        signals = sum(record["signal_found"] for record in row[0])
+        dims = span(record["best_dim"] for record in row[0])
+        rows.append([name, *map(_both, row), dims, f"{signals} of {splits}", first])
+    header = ["Data", *_NAMES, "Best dimension", "Signal found", "True four first"]
+    return section("Planted rules", f"{_BOTH}. Means of {splits} splits.", header, rows)
+
+
+def madelon(trials: Trials, data: Path, splits: int) -> str:
+    row = ["madelon", *map(_both, _all(trials, sets.wide(data, "madelon"), splits))]
+    return section("madelon", f"{_BOTH}. Means of {splits} splits.", ["Data", *_NAMES], [row])
+
+
+def images(trials: Trials, data: Path, splits: int) -> str:
+    rows = []
+    for name, title in sets.IMAGES.items():
+        records = trials.run("guided", sets.guided_images(data, name), 1)
+        rows.append([title, percent(records, "accuracy"), f"{mean(records, 'log_loss'):.3f}"])
+    note = "`experiment=guided_images`, one fit, on the standard test images."
+    return section("Images", note, ["Data", "Accuracy", "Log-loss"], rows)
+
+
+def ablation(trials: Trials, data: Path, splits: int) -> str:
+    some, few = min(splits, 4), min(splits, 2)
+    columns = {"Nine wide tables": [ablate(trials, sets.wide(data, n), some) for n in sets.WIDE]}
+    columns["Simulate IV, axes"] = [ablate(trials, sets.SIMULATIONS["Simulate IV, axes"], few)]
+    for name in list(sets.PLANTED)[1:]:
+        columns[name] = [ablate(trials, sets.planted(trials.folder, name), few)]
+    rows = [
+        [variant, *(_both([r for s in column for r in s[variant]]) for column in columns.values())]
+        for variant in columns["Nine wide tables"][0]
+    ]
+    note = f"{_BOTH}. Means of {some} splits of each wide table, and of {few} of the others."
+    return section("Ablation", note, ["Variant", *columns], rows)
+
+
+def speed(trials: Trials, data: Path, splits: int) -> str:
+    table = random_table(100, 6000)
+    models = {"guided": RPVBNNClassifier(), "forest": RandomForestClassifier(300, n_jobs=-1)}
+    seconds: dict[str, list[float]] = {name: [] for name in models}
+    for _ in range(6):
+        for name, model in models.items():
+            start = time.perf_counter()
+            model.fit(table.features, table.labels)
+            seconds[name].append(time.perf_counter() - start)
+    ours, theirs = (statistics.median(times[1:]) for times in seconds.values())
+    row = [f"{value:.2f}" for value in (ours, theirs, ours / theirs, seconds["guided"][0])]
+    header = ["Default fit", "300-tree forest", "Ratio", "First fit, which imports Lightning"]
+    note = f"Seconds on 100 × 6,000, the median of five fits on all cores. {hardware()}."
+    return section("Time of a fit", note, header, [row])
+
+
+PARTS: dict[str, Callable[[Trials, Path, int], str]] = {
+    part.__name__: part for part in (speed, wide, planted, madelon, images, ablation)
+}
+
+
+def _all(trials: Trials, overrides: Sequence[str], splits: int) -> list[list[Record]]:
+    return [trials.run(name, overrides, splits) for name in CONTENDERS]
+
+
+def _both(records: Sequence[Record]) -> str:
+    return f"{100 * mean(records, 'accuracy'):.1f} / {mean(records, 'log_loss'):.3f}"
+
+
+def _set_size(records: Sequence[Record]) -> str:
+    return f"{mean(records, 'set_size'):.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--data", type=Path, default=Path("data"), help="holds wide/, MNIST/, ...")
+    parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--trials", type=Path, default=Path("outputs/trials"), help="kept results")
+    args = parser.parse_args()
+    for name in args.parts:
+        try:
+            text = PARTS[name](Trials(args.trials), args.data, args.splits)
+        except AbsentDataError as error:
+            text = f"### {name}\n\nNot run. {error}"
+        print(text, end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

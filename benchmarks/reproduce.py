@@ -1,0 +1,69 @@
+"""Regenerates the paper's Tables I to IV and Figures 2 to 5. Run it again to resume."""
+
+import argparse
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from benchmarks.scoring import experiments, tables
+from benchmarks.scoring.experiments import BIOLOGICAL, IMAGES, SIMULATED, Outcome, Size
+from benchmarks.scoring.figures import draw_figures
+from benchmarks.scoring.trials import Trials
+from rpvbnn import InputError
+from rpvbnn.atomic import write_file
+
+_NAMES = (*SIMULATED, *BIOLOGICAL, *IMAGES, "first_columns")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="holds the real data sets")
+    parser.add_argument("--adni-label", metavar="COL", help="the label column of adni.csv")
+    parser.add_argument("--only", nargs="+", choices=_NAMES, default=_NAMES, metavar="EXPERIMENT")
+    parser.add_argument("--quick", action="store_true", help="one split, few members and epochs")
+    parser.add_argument("--out", type=Path, default=Path("outputs/reproduction"))
+    parser.add_argument("--trials", type=Path, default=Path("outputs/trials"), help="kept results")
+    args = parser.parse_args(argv)
+    full = experiments.PAPER if torch.cuda.is_available() else experiments.TWO_CORES
+    size, trials = experiments.QUICK if args.quick else full, Trials(args.trials)
+
+    outcomes = {
+        name: experiments.run_experiment(name, trials, args.data, size, args.adni_label)
+        for name in args.only
+        if name != "first_columns"
+    }
+    parts = [tables.regions(outcomes.values()), *_performance(outcomes, size)]
+    if "first_columns" in args.only:
+        parts.append(tables.first_columns(experiments.run_first_columns(trials, size)))
+    parts += [f"![{file}]({file})" for file in draw_figures(outcomes, args.trials, args.out)]
+    write_file(args.out / "tables.md", "\n\n".join(parts) + "\n")
+    print(*parts, f"The tables and figures are in {args.out}.", sep="\n\n")
+
+
+def _performance(outcomes: Mapping[str, Outcome], size: Size) -> list[str]:
+    def changes(overrides: Sequence[str], what: str) -> str:
+        return f" {what} with `{' '.join(overrides)}`." if overrides else ""
+
+    split = f"Percent, mean ± standard deviation; stratified 70/30 splits: {size.splits}."
+    split += changes(size.tables, "The networks ran")
+    single = "Percent, on the standard split; guided is `experiment=guided_images`."
+    single += changes(size.images, "VBNN and paper ran") + changes(size.guided_images, "Guided ran")
+    layout = (
+        ("Table II: simulated data", split, SIMULATED, "auc"),
+        ("Table III: biological data", split, BIOLOGICAL, "auc"),
+        ("Table IV: image data", single, IMAGES, "seconds"),
+    )
+    return [
+        tables.performance(title, note, ran, ("train_accuracy", "accuracy", last))
+        for title, note, names, last in layout
+        if (ran := [outcomes[name] for name in names if name in outcomes])
+    ]
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,75 @@
+"""method=guided with one part taken away at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.scoring.trials import Record, Trials, each_split
+from rpvbnn.data.sources import Data
+from rpvbnn.ensemble.members import Member, MemberResult
+from rpvbnn.ensemble.metrics import score
+from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.settings import Settings
+from rpvbnn.training.pipeline import MemoryRunner, average, fit_ensemble
+from rpvbnn.training.plan import first_stage
+from rpvbnn.training.problem import Problem
+
+_REFITS = {
+    "ELBO weights": {"weighting.name": "elbo", "averaging.refit": False},
+    "Equal weights": {"weighting.name": "equal", "averaging.refit": False},
+    "No clipping": {"preprocess.clip": None},
+    "Full KL": {"trainer.kl_weight": 1},
+}
+
+
+class _SharingRunner(MemoryRunner):
+    """A member does not depend on the others, so variants can share those that they both need."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._results: dict[Member, MemberResult] = {}
+
+    def run(self, members: Sequence[Member]) -> list[MemberResult]:
+        new = super().run([member for member in members if member not in self._results])
+        self._results |= {result.member: result for result in new}
+        return [self._results[member] for member in members]
+
+
+def ablate(trials: Trials, overrides: Sequence[str], splits: int) -> dict[str, list[Record]]:
+    """Each variant's scores on each split."""
+    records = [_split(trials, *split[1:]) for split in each_split("guided", overrides, splits)]
+    return {name: [r["variants"][name] for r in records] for name in records[0]["variants"]}
+
+
+def _split(trials: Trials, data: Data, settings: Settings) -> Record:
+    def compute(_: object) -> Record:
+        test = data.test
+        scores = {
+            name: score(model.predict(test.features).probabilities, test.labels, model.classes)
+            for name, model in _variants(data, settings)
+        }
+        return {"variants": scores}
+
+    inputs = {"contender": "ablation", "data": data.hash, "settings": settings.to_dict()}
+    return trials.remember(inputs, compute)
+
+
+def _variants(data: Data, settings: Settings) -> Iterator[tuple[str, Ensemble]]:
+    problem = Problem(data.train, settings)
+    runner = _SharingRunner(problem)
+    results = runner.run(first_stage(problem))
+    whole = average(problem, results, runner)
+    yield "The whole method", whole
+    for family in settings.projection.families:
+        others = [result for result in results if result.member.family != family]
+        yield f"No `{family}` family", average(problem, others, runner)
+    unscaled = tuple(replace(component, scale=1.0) for component in whole.components)
+    yield "No temperature", replace(whole, components=unscaled)
+    unrefitted = Problem(data.train, settings.override({"averaging.refit": False}))
+    yield "No second stage", average(unrefitted, results, runner)
+    for name, changes in _REFITS.items():
+        yield name, fit_ensemble(Problem(data.train, settings.override(changes)))
+    with mock.patch("rpvbnn.projections.principal.damping", np.ones_like):
+        yield "No damping", fit_ensemble(Problem(data.train, settings))

@@ -1,0 +1,98 @@
+"""Runs the paper's experiments from conf/experiment/, at one of three sizes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks.scoring import sets
+from benchmarks.scoring.trials import Record, Trials
+from rpvbnn.data.sources import AbsentDataError, load_data
+from rpvbnn.sweep.config import compose_config
+
+SIMULATED = ("simulate1", "simulate2", "simulate3", "simulate4")
+BIOLOGICAL = ("adni", "gli_85", "smk_187")
+IMAGES = tuple(sets.IMAGES)
+
+
+@dataclass(frozen=True)
+class Size:
+    """What to change from the experiment configs, for tables and for the image sets."""
+
+    splits: int = 10
+    tables: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+    guided_images: tuple[str, ...] = ()
+
+
+PAPER = Size()
+TWO_CORES = Size(
+    images=(
+        "trainer.max_epochs=20",
+        "averaging.search_members=8",
+        "averaging.refit_members=4",
+        "elbo.max_samples=16",
+    )
+)
+QUICK = Size(
+    splits=1,
+    tables=("trainer.max_epochs=200", "trainer.max_steps=300", "elbo.max_samples=16"),
+    images=(
+        "trainer.max_epochs=2",
+        "averaging.search_members=4",
+        "averaging.refit_members=2",
+        "elbo.max_samples=4",
+    ),
+    guided_images=("trainer.max_epochs=2", "averaging.refit_members=2"),
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    about: dict[str, Any]  # the config's `experiment`: title, region, published
+    shape: tuple[int, int, int] | None = None  # rows, features, classes
+    records: dict[str, list[Record]] = field(default_factory=dict)
+    reason: str = ""  # why it was not run
+
+
+def run_experiment(
+    name: str, trials: Trials, data: Path, size: Size, adni_label: str | None = None
+) -> Outcome:
+    config = compose_config(overrides := [f"experiment={name}"])
+    if name in IMAGES:
+        overrides += sets.image_folder(data)
+    elif name in BIOLOGICAL:
+        overrides.append(sets.path_override("data.path", data / Path(config["data"]["path"]).name))
+    if name == "adni" and adni_label is not None:
+        overrides.append(f"data.label='{adni_label}'")
+    try:
+        rows = load_data(compose_config(overrides)["data"], seed=0)
+    except AbsentDataError as error:
+        return Outcome(config["experiment"], reason=str(error))
+    shape = (
+        len(rows.train) + len(rows.test),
+        rows.train.features.shape[1],
+        len(set(rows.train.labels)),
+    )
+    if name in IMAGES:
+        plans = {method: [*overrides, *size.images] for method in ("vbnn", "paper")}
+        plans["guided"] = [*sets.guided_images(data, name), *size.guided_images]
+    else:
+        plans = dict.fromkeys(("lasso", "forest", "boosting"), overrides)
+        plans |= {method: [*overrides, *size.tables] for method in ("vbnn", "paper", "guided")}
+        plans["guided"] += ["preprocess.screen=null"]  # it selects within its own folds
+    splits = 1 if name in IMAGES else size.splits
+    records = {contender: trials.run(contender, plan, splits) for contender, plan in plans.items()}
+    return Outcome(config["experiment"], shape, records)
+
+
+def run_first_columns(trials: Trials, size: Size) -> dict[tuple[str, bool], list[Record]]:
+    """By simulation, and by whether its columns are shuffled."""
+    return {
+        (name, shuffle): trials.run(
+            "paper",
+            ["experiment=first_columns", f"data={name}", f"data.shuffle={shuffle}", *size.tables],
+            min(size.splits, 3),
+        )
+        for name in SIMULATED[:2]
+        for shuffle in (False, True)
+    }

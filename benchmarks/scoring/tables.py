@@ -1,0 +1,59 @@
+"""The paper's tables in Markdown, with each published figure beside the measured one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from benchmarks.scoring.experiments import Outcome
+from benchmarks.scoring.trials import Record, mean, percent, span
+from benchmarks.timing.markdown import section
+from rpvbnn.evaluation.contenders import TITLES
+
+_COLUMNS = {"train_accuracy": "Train", "accuracy": "Test", "auc": "AUC", "seconds": "Seconds"}
+
+
+def regions(outcomes: Iterable[Outcome]) -> str:
+    rows = []
+    for outcome in outcomes:
+        cells = ["not run", "", "", "", "", ""]
+        if outcome.shape:
+            paper, guided = outcome.records["paper"], outcome.records["guided"]
+            dims = [span(record["best_dim"] for record in records) for records in (paper, guided)]
+            cells = [*(f"{n:,}" for n in outcome.shape), span(paper[0]["neighborhood"]), *dims]
+        rows.append([outcome.about["title"], *cells[:3], span(outcome.about["region"]), *cells[3:]])
+    header = ["Data", "n", "p", "Classes", "Published region", "Region", "d*, paper", "d*, guided"]
+    note = "The region is that of `method=paper` on the first split; d* ranges over all splits."
+    return section("Table I: data and optimal regions", note, header, rows)
+
+
+def performance(title: str, note: str, outcomes: Iterable[Outcome], scores: Sequence[str]) -> str:
+    rows, reasons = [], []
+    for outcome in outcomes:
+        name, published = outcome.about["title"], outcome.about["published"]
+        if outcome.reason:
+            reasons.append(f"\n\n{name} was not run. {outcome.reason}")
+        for contender in outcome.records or published:
+            records, row = outcome.records.get(contender), [name, TITLES[contender]]
+            for score in scores:
+                row += [_measured(records, score), published.get(contender, {}).get(score, "")]
+            rows.append(row)
+    header = ["Data", "Method", *(h for score in scores for h in (_COLUMNS[score], "published"))]
+    return section(title, note, header, rows) + "".join(reasons)
+
+
+def first_columns(runs: Mapping[tuple[str, bool], Sequence[Record]]) -> str:
+    rows = [
+        [
+            f"`{name}`",
+            "shuffled" if shuffled else "signal first",
+            percent(records, "accuracy"),
+            span(record["best_dim"] for record in records),
+        ]
+        for (name, shuffled), records in runs.items()
+    ]
+    note = f"`experiment=first_columns`; splits: {len(next(iter(runs.values())))}."
+    return section("Rotating the first d columns", note, ["Data", "Columns", "Test", "d*"], rows)
+
+
+def _measured(records: Sequence[Record] | None, score: str) -> str:
+    if not records:
+        return "not run"
+    return f"{mean(records, score):.0f}" if score == "seconds" else percent(records, score)
