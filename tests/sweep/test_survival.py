@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from rpvbnn.errors import InputError
-from rpvbnn.sweep import checkpoints, store
+from rpvbnn.sweep import checkpoints, stacked, store
 from rpvbnn.sweep.folder import locked
 from rpvbnn.sweep.main import main
 from rpvbnn.sweep.merge import average_folders
@@ -201,6 +201,20 @@ def test_failed_jobs_are_all_listed_and_the_rest_can_be_averaged(run, monkeypatc
     assert not run.summary["complete"]
     assert run.summary["missing"] == ["s1-ternary-d2-r0", "s1-ternary-d9-r0"]
     assert "This result is partial" in capsys.readouterr().out
+
+
+def test_a_launcher_that_gives_up_is_reported_with_what_is_missing(run, monkeypatch, capsys):
+    run_jobs = stacked.run_jobs
+
+    def lose_the_second(jobs, workers):
+        run_jobs(jobs[:1], workers)
+        raise RuntimeError("a worker was killed")
+
+    monkeypatch.setattr(stacked, "run_jobs", lose_the_second)
+    assert fails(run, "shards=2") == 1
+    message = capsys.readouterr().err
+    assert "no result (s1-ternary-d9-r0, s1-ternary-d14-r0)" in message
+    assert "a worker was killed" in message
 
 
 def test_a_failed_group_does_not_hold_up_the_others(run, once):
