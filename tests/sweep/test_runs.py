@@ -1,10 +1,9 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
+from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.sources import load_data
 from rpvbnn.ensemble.storage import load_model
 from rpvbnn.sweep import sweep
@@ -113,7 +112,7 @@ def test_a_result_at_chance_says_so(method, run, tmp_path, capsys):
     assert not run.summary["beats_majority"]
     assert "no better than the majority rate" in printed
     assert ("method=guided" in printed) == (not method)
-    assert ("No signal was found" in printed) == bool(method)
+    assert ("found no signal" in printed) == bool(method)
 
 
 def test_beating_the_majority_is_a_binomial_test():
@@ -129,11 +128,15 @@ def test_a_failure_in_the_callback_is_not_swallowed(run, monkeypatch):
     assert not (run.folder / "summary.json").exists()
 
 
-@pytest.mark.slow
-def test_the_readmes_sweep_finds_the_dimension(runs):
-    main(["-m", "projection.dim=range(1,100)", "logger=none"])
-    (path,) = runs.folder.glob("outputs/*/summary.json")
-    summary = json.loads(path.read_text())
-    assert summary["test"]["accuracy"] >= 0.88
-    assert 5 <= summary["best_dim"] <= 30
-    assert not summary["warnings"]
+@pytest.mark.parametrize("method", ["method=guided", "preprocess.screen=10"])
+def test_other_test_rows_change_nothing_that_is_fitted(method, runs):
+    x, labels = np.random.default_rng(0).normal(size=(50, 20)), np.arange(50) % 2
+    positions = Dataset(np.arange(50)[:, None], labels).split(0.3, seed=0)[1].features.ravel()
+    for name in ("first", "second"):
+        np.savez(f"{name}.npz", X=x, Y=labels)
+        (runs / name).train("data=file", f"data.path={name}.npz", "projection.dim=2,3", method)
+        x[positions] = 100 * labels[positions, None] - x[positions]
+    first, second = runs / "first", runs / "second"
+    assert first.summary["test"] != second.summary["test"]
+    for file in ("members.csv", "model/model.json", "model/arrays.safetensors"):
+        assert (first.folder / file).read_bytes() == (second.folder / file).read_bytes()

@@ -1,7 +1,7 @@
 """Labelled rows, and their division into training and test rows or into folds."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rpvbnn.errors import InputError
 from rpvbnn.seeds import generator
 
-Features = pd.DataFrame | NDArray[np.floating]
+Features: TypeAlias = pd.DataFrame | NDArray[np.floating]
 
 
 @dataclass(frozen=True, eq=False)

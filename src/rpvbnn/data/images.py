@@ -24,17 +24,18 @@ _FILES = (
 
 def load_images(name: str, root: Path, *, download: bool = True) -> tuple[Dataset, Dataset]:
     """The standard (training, test) rows, with pixels in [0, 1]. Local files are only read."""
-    paths = _find(name, root)
+    paths = find_files(name, root)
     if not paths and download:
         _download(name, root)
-        paths = _find(name, root)
+        paths = find_files(name, root)
     if not paths:
         raise InputError(_absent(name, root))
     train_x, train_y, test_x, test_y = map(_read_idx, paths)
     return _dataset(train_x, train_y, root), _dataset(test_x, test_y, root)
 
 
-def _find(name: str, root: Path) -> list[Path]:
+def find_files(name: str, root: Path) -> list[Path]:
+    """The four files, or nothing."""
     for folder in (root / _FOLDERS[name] / "raw", root / _FOLDERS[name], root / "raw", root):
         plain = [folder / file for file in _FILES]
         paths = [path if path.is_file() else path.with_suffix(".gz") for path in plain]

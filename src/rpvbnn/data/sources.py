@@ -91,7 +91,7 @@ def _images(name: str, options: Mapping[str, Any]) -> tuple[Dataset, Dataset]:
     try:
         return images.load_images(name, root, download=options.get("download", True))
     except InputError as error:
-        if images._find(name, root):
+        if images.find_files(name, root):
             raise
         raise AbsentDataError(str(error)) from error
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpvbnn.ensemble.evidence import dimension_posterior, elbo_weights
-from rpvbnn.ensemble.members import Member, MemberResult
 from rpvbnn.ensemble.held_out import rank_candidates
+from rpvbnn.ensemble.members import Member, MemberResult
 from rpvbnn.errors import InputError
 
 
@@ -90,7 +90,7 @@ def _by_held_out_rows(results: Sequence[MemberResult], targets: Targets) -> Weig
     """A candidate is one member for each fold; together they predict every row once."""
     count = targets.folds.max() + 1
     by_candidate: dict[Member, list[int]] = defaultdict(list)
-    for index in np.flatnonzero(_usable(results)):
+    for index in np.flatnonzero(_usable(results)).tolist():
         by_candidate[replace(results[index].member, fold=None)].append(index)
     whole = {key: indices for key, indices in by_candidate.items() if len(indices) == count}
     if not whole:

@@ -51,7 +51,8 @@ def principal_rotation(guide: Guide) -> Basis:
     assert basis.directions is not None
     leading = basis.directions[:_FEW_INPUTS]
     scores = guide.take(basis.columns) @ leading.T - basis.center[:_FEW_INPUTS]
-    gradients = _fit_pilot(guide, scores / max(scores[:, 0].std(), 1e-12), _COMPONENT_KL)
+    scores /= max(scores[:, 0].std(), 1e-12)
+    gradients = _fit_pilot(guide, scores, _COMPONENT_KL)
     return guide.basis(basis.columns, _steepest(gradients) @ leading)
 
 

@@ -57,6 +57,7 @@ class RandomProjection:
     def blocks(self) -> Iterator[tuple[slice, Tensor]]:
         """The columns and their part (dim, block) of the orthonormal matrix."""
         mix = _orthonormaliser(self)
+        assert mix is not None, "only draws of full rank are kept"
         return ((columns, mix @ entries) for columns, entries in self.entries())
 
     def apply(self, x: Tensor) -> Tensor:

@@ -41,6 +41,7 @@ def model_report(
     train: Dataset | None,
     test: Dataset | None,
     test_probabilities: NDArray[np.float64] | None = None,
+    warnings: Sequence[str] | None = None,
 ) -> str:
     """One self-contained HTML page.
 
@@ -52,6 +53,7 @@ def model_report(
         test: Rows that it has not seen. Without them, the page shows the held-out predictions of
             the training rows or, lacking those too, the fit to the training rows.
         test_probabilities: The model's prediction of `test`, if the caller has it already.
+        warnings: Sentences to head the page, in place of those that it would write itself.
     """
     findings = model.findings
     alerts, tiles = caveats(model), []
@@ -76,6 +78,7 @@ def model_report(
         "Each is a Bayesian network on one projection of the features.",
         member_panels(model),
     )
+    alerts = alerts if warnings is None else list(warnings)
     return render_page(title, alerts=alerts, tiles=tiles, sections=[data, *sections, members])
 
 

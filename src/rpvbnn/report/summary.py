@@ -49,7 +49,9 @@ def caveats(model: Ensemble) -> list[str]:
     if screened and findings.held_out is not None:
         found.append(_SCREENED)
     if diverged := findings.members["diverged"].sum():
-        found.append(f"Members that diverged and have no weight: {diverged}.")
+        found.append(
+            f"Members that diverged and have no weight: {diverged}. Try a lower trainer.lr."
+        )
     return found
 
 

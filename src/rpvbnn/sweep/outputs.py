@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from rpvbnn.atomic import write_file
 from rpvbnn.data.sources import Data
@@ -14,12 +16,25 @@ from rpvbnn.ensemble.storage import save_model
 from rpvbnn.report import dimension_png, model_report
 
 
-def write_outputs(folder: Path, model: Ensemble, data: Data, summary: Mapping[str, Any]) -> None:
+def write_outputs(
+    folder: Path,
+    model: Ensemble,
+    data: Data,
+    test_probabilities: NDArray[np.float64],
+    summary: Mapping[str, Any],
+) -> None:
     """summary.json goes first and comes back last, so it vouches for the files beside it."""
     source = summary["provenance"]["config"]["data"]
     title = Path(source["path"]).name if source["name"] == "file" else source["name"]
-    notes = [*summary["warnings"], *data.notes]
-    report = model_report(model, title=title, notes=notes, train=data.train, test=data.test)
+    report = model_report(
+        model,
+        title=title,
+        notes=data.notes,
+        train=data.train,
+        test=data.test,
+        test_probabilities=test_probabilities,
+        warnings=summary["warnings"],
+    )
     plot = dimension_png(model)
     (folder / "summary.json").unlink(missing_ok=True)
     save_model(model, folder / "model", overwrite=True)

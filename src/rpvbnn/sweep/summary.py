@@ -4,15 +4,16 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.sources import Data
 from rpvbnn.ensemble.metrics import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.projections.families import LEARNT
-from rpvbnn.report.summary import model_summary
+from rpvbnn.report.summary import caveats, model_summary
 from rpvbnn.sweep import provenance
 from rpvbnn.sweep.manifest import FORMAT_VERSION, Manifest
 from rpvbnn.sweep.runner import FolderRunner
@@ -22,9 +23,16 @@ _ERRORS_APART = 2.0
 
 
 def summarise(
-    model: Ensemble, data: Data, manifest: Manifest, runner: FolderRunner, seconds: float
+    model: Ensemble,
+    data: Data,
+    probabilities: NDArray[np.float64],
+    manifest: Manifest,
+    runner: FolderRunner,
+    seconds: float,
 ) -> dict[str, Any]:
-    test, majority = _scores(model, data.test), majority_rate(data.test.labels)
+    """`probabilities` are those of the test rows."""
+    test: dict[str, Any] = score(probabilities, data.test.labels, model.classes)
+    test["rows"], majority = len(data.test), majority_rate(data.test.labels)
     members = model.findings.members
     summary = {
         "format_version": FORMAT_VERSION,
@@ -72,11 +80,6 @@ def describe(summary: dict[str, Any], folder: Path) -> str:
     return "\n".join(["", *table, *(f"Warning: {warning}" for warning in summary["warnings"])])
 
 
-def _scores(model: Ensemble, rows: Dataset) -> dict[str, Any]:
-    prediction = model.predict(rows.features, model.settings.trainer.accelerator)
-    return score(prediction.probabilities, rows.labels, model.classes) | {"rows": len(rows)}
-
-
 def _stage(members: pd.DataFrame) -> dict[str, Any]:
     """ELBOs on different folds are of different rows, so those have no leader."""
     leaders = members[~members.diverged & members.fold.isna()].nlargest(2, "elbo")
@@ -104,15 +107,6 @@ def _warnings(summary: dict[str, Any], model: Ensemble) -> list[str]:
         )
         if not LEARNT.keys() & set(model.settings.projection.families):
             warnings[-1] += " Try method=guided, which learns its projections from the data."
-    if model.findings.signal_found is False:
-        warnings.append(
-            "No signal was found: held-out training rows were predicted no better than by the "
-            "class frequencies."
-        )
     if count := len(summary["missing"]):
         warnings.append(f"This result is partial. Members without a result: {count}.")
-    if count := len(summary["diverged"]):
-        warnings.append(
-            f"Members that diverged and got no weight: {count}. Try a lower trainer.lr."
-        )
-    return warnings
+    return warnings + caveats(model)

@@ -110,8 +110,9 @@ class Sweep:
         finally:
             self._failures += runner.failures
         stopping.stop_if_signalled()
-        summary = summarise(model, data, manifest, runner, time.monotonic() - self._began)
-        write_outputs(folder, model, data, summary)
+        tested = model.predict(data.test.features, model.settings.trainer.accelerator).probabilities
+        summary = summarise(model, data, tested, manifest, runner, time.monotonic() - self._began)
+        write_outputs(folder, model, data, tested, summary)
         self._summaries[name] = summary
         if not runner.missing:
             Store(folder).drop_checkpoints()

@@ -67,7 +67,7 @@ def _components(stage: Weighing, load: Loader, negligible: float) -> dict[Member
         stage.results[index].member: Component(
             load(stage.results[index].member), weight, float(stage.scales[index]), draws_for(weight)
         )
-        for index, weight in zip(kept, weights.tolist(), strict=True)
+        for index, weight in zip(kept.tolist(), weights.tolist(), strict=True)
     }
 
 
@@ -80,7 +80,7 @@ def _importances(problem: Problem, components: Iterable[Component]) -> NDArray[n
     scaler, schema = problem.preprocessor, problem.schema
     effects = slopes * scaler.deviation * scaler.factor
     by_input = np.bincount(schema.sources[scaler.columns], effects, minlength=len(schema.names))
-    return by_input / by_input.sum() if by_input.any() else by_input
+    return np.divide(by_input, by_input.sum() or 1, dtype=np.float64)
 
 
 def _beats_the_prior(held_out: HeldOut, targets: Targets) -> bool:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
@@ -20,7 +19,6 @@ def fit_module(
     module: StackModule,
     device: torch.device,
     callbacks: Sequence[pl.Callback],
-    logger: Logger | None,
 ) -> None:
     with _quiet(), _honest_interruptions():
         trainer = pl.Trainer(
@@ -28,7 +26,7 @@ def fit_module(
             devices=1 if device.type == "cpu" else [device.index],
             max_epochs=1,
             callbacks=list(callbacks),
-            logger=logger or False,
+            logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,

@@ -36,7 +36,9 @@ class Checkpoint:
 class StackModule(pl.LightningModule):
     """A Lightning batch is a span of epochs: one of our steps costs less than one of Lightning's.
 
-    Callbacks may read `members`, `epoch`, `schedule.epochs` and `checkpoints()` between batches.
+    It records each member's log-likelihood and KL in `curves`, as Lightning's loggers take only
+    scalars. Callbacks may read `members`, `epoch`, `schedule.epochs` and `checkpoints()` between
+    batches.
     """
 
     moments: torch.Tensor
@@ -100,14 +102,6 @@ class StackModule(pl.LightningModule):
             kl = self.engine.kl()
             point = np.stack([np.full_like(kl, self.epoch), log_likelihood, kl], axis=1)
             self.curves = np.concatenate([self.curves, point[:, None]], axis=1)
-            self._log_means(point)
 
     def on_train_end(self) -> None:
         self.elbos = final_elbos(self.engine, self.settings.elbo)
-
-    def _log_means(self, point: NDArray[np.float64]) -> None:
-        finite = point[np.isfinite(point).all(1)]
-        if self.logger is not None and len(finite):
-            epoch, log_likelihood, kl = finite.mean(0).tolist()
-            metrics = {"log_likelihood": log_likelihood, "kl": kl, "elbo": log_likelihood - kl}
-            self.logger.log_metrics({"epoch": epoch, **metrics})

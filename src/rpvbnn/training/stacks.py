@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.loggers import Logger
 
 from rpvbnn.ensemble.members import FittedMember, Member, MemberResult
 from rpvbnn.network.engine import ProjectedRows
@@ -28,7 +27,6 @@ def train_members(
     *,
     resume: Mapping[Member, Checkpoint] | None = None,
     callbacks: Sequence[pl.Callback] = (),
-    logger: Logger | None = None,
 ) -> Iterator[list[Trained]]:
     """Yield each stack's members as it finishes. No result depends on how they were cut."""
     resume = resume or {}
@@ -38,7 +36,7 @@ def train_members(
         alike[member.fold, resume[member].epoch if member in resume else 0].append(member)
     for group in alike.values():
         for stack in cut_to_fit(problem, group):
-            yield _train_stack(problem, stack, resume, callbacks, logger)
+            yield _train_stack(problem, stack, resume, callbacks)
 
 
 def cut_to_fit(problem: Problem, members: Sequence[Member]) -> list[list[Member]]:
@@ -76,7 +74,6 @@ def _train_stack(
     members: Sequence[Member],
     resume: Mapping[Member, Checkpoint],
     callbacks: Sequence[pl.Callback],
-    logger: Logger | None,
 ) -> list[Trained]:
     fold, targets, device = members[0].fold, problem.targets, problem.device
     fitting = problem.fitting_rows(fold)
@@ -94,7 +91,7 @@ def _train_stack(
     rows = ProjectedRows(inputs, labels, weights)
     module = StackModule(members, starts, rows, problem.architecture, problem.settings)
     try:
-        fit_module(module, device, callbacks, logger)
+        fit_module(module, device, callbacks)
     finally:
         # Lightning's reference cycles would keep the inputs alive beside the next stack's.
         inputs.clear()
