@@ -66,7 +66,7 @@ def images(trials: Trials, data: Path, splits: int) -> str:
 
 
 def ablation(trials: Trials, data: Path, splits: int) -> str:
-    some, few = min(splits, 4), min(splits, 2)
+    some, few = min(splits, 3), min(splits, 2)
     columns = {"Nine wide tables": [ablate(trials, sets.wide(data, n), some) for n in sets.WIDE]}
     columns["Simulate IV, axes"] = [ablate(trials, sets.SIMULATIONS["Simulate IV, axes"], few)]
     for name in list(sets.PLANTED)[1:]:

@@ -124,3 +124,19 @@ def test_round_trips(frame):
 def test_a_damaged_schema_is_refused(frame, change):
     with pytest.raises(InputError, match="damaged"):
         FeatureSchema.from_json(FeatureSchema.learn(frame).to_json() | change)
+
+
+def test_levels_that_differ_only_in_case_stay_apart():
+    genotypes = pd.DataFrame({"snp": ["AA", "Aa", "aa"]})
+    assert_array_equal(FeatureSchema.learn(genotypes).encode(genotypes), np.eye(3))
+
+
+def test_a_category_that_training_lacks_is_missing():
+    frame = pd.DataFrame({"braf": pd.Categorical([None, None, "V600E"])})
+    with pytest.warns(UserWarning, match="braf=V600E"):
+        assert np.isnan(FeatureSchema.learn(frame[:2]).encode(frame)).all()
+
+
+def test_a_column_of_ids_gets_a_warning():
+    with pytest.warns(UserWarning, match="'id' has another text in every row"):
+        FeatureSchema.learn(pd.DataFrame({"id": [f"s{row}" for row in range(12)]}))

@@ -91,7 +91,7 @@ def run_first_columns(trials: Trials, size: Size) -> dict[tuple[str, bool], list
         (name, shuffle): trials.run(
             "paper",
             ["experiment=first_columns", f"data={name}", f"data.shuffle={shuffle}", *size.tables],
-            min(size.splits, 3),
+            min(size.splits, 2),
         )
         for name in SIMULATED[:2]
         for shuffle in (False, True)

@@ -222,7 +222,8 @@ def _check_labels(y: ArrayLike | None) -> NDArray[Any]:
     if y is None:
         raise InputError("RPVBNNClassifier requires y to be passed, but the target y is None.")
     labels = column_or_1d(np.asarray(y), warn=True)
-    if (missing := pd.isna(labels)).any():
+    # As objects, since NumPy turns a NaN among texts into "nan".
+    if (missing := pd.isna(np.asarray(y, dtype=object))).any():
         raise InputError(f"y is NaN or missing in {missing.sum()} rows. Leave those rows out.")
     if labels.dtype == object:
         if len({isinstance(label, str) for label in labels}) > 1:

@@ -40,9 +40,8 @@ def clean():
 @pytest.fixture
 def assert_clean(clean):
     def check(table):
-        pd.testing.assert_frame_equal(
-            table.features, clean.drop(columns="class"), check_dtype=False, check_exact=True
-        )
+        expected = clean.drop(columns="class").astype({"sex": "category"})
+        pd.testing.assert_frame_equal(table.features, expected, check_exact=True)
         assert table.labels.to_dict() == clean["class"].to_dict()
 
     return check

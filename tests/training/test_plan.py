@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from rpvbnn import InputError
+from rpvbnn.training.pipeline import fit_ensemble
 from rpvbnn.training.plan import first_stage, members_at
 
 
@@ -27,3 +28,9 @@ def test_a_guided_job_has_every_family_on_every_fold(make_problem):
 def test_an_impossible_dimension(make_problem, dim):
     with pytest.raises(InputError, match="from 1 to the number of features, 12"):
         members_at(make_problem(), dim)
+
+
+@pytest.mark.parametrize(("cap", "largest"), [(1, 1), (100, 12)])
+def test_max_dim_caps_both_stages(make_problem, cap, largest):
+    problem = make_problem(averaging__max_dim=cap, averaging__refit_members=4)
+    assert fit_ensemble(problem).findings.members.dim.max() == largest

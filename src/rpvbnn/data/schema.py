@@ -1,6 +1,7 @@
 """The features that a model was fitted on, and how a table's columns become numbers."""
 
 import warnings
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -8,14 +9,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rpvbnn.data.tables.cells import MISSING_NUMBER, cell_text, clean_levels
+from rpvbnn.data.tables.cells import MISSING_NUMBER, TRUTHS, cell_text, clean_levels
 from rpvbnn.data.tables.names import examples, fold, make_unique, match_names, numbered
 from rpvbnn.errors import InputError
 
 _MIN_OVERLAP = 0.5
 _MAX_LEVELS = 1000
 _MAX_CODES = 10
-_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,9 @@ class FeatureSchema:
                 unseen += [f"{name}={level}" for level in new]
             else:
                 encoded[:, starts[at]], words = _parse_numbers(column)
-                if words.any():
+                if isinstance(column.dtype, pd.CategoricalDtype):  # empty in the training rows
+                    unseen += sorted({f"{name}={level}" for level in column[words]})
+                elif words.any():
                     raise _stray_text(column, name, words)
 
         if (infinite := np.isinf(encoded)).any():
@@ -185,7 +187,7 @@ def _parse_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     for row, text in enumerate(_texts(column)):
         if (key := fold(text)) not in MISSING_NUMBER:
             try:
-                numbers[row] = _TRUTHS[key] if key in _TRUTHS else float(key.replace("_", "?"))
+                numbers[row] = TRUTHS[key] if key in TRUTHS else float(key.replace("_", "?"))
             except ValueError:
                 words[row] = True
     return numbers, words
@@ -214,20 +216,26 @@ def _learn_levels(column: pd.Series, name: str) -> tuple[str, ...]:
         measured = len(np.unique(known)) > _MAX_CODES or (np.floor(known) < known).any()
         if measured and len(known) > words.sum():
             raise _stray_text(column, name, words)
-    levels = tuple(sorted({level for level in clean_levels(_texts(column)) if level}))
+    levels = tuple(sorted(filter(None, set(clean_levels(_texts(column), keep_case=True)))))
     if len(levels) > _MAX_LEVELS:
         raise InputError(
             f"Column {name!r} has {len(levels)} different texts, too many to encode (the limit "
             f"is {_MAX_LEVELS}). Drop it, or make it the index if it holds sample ids."
+        )
+    if len(levels) == len(column) > _MAX_CODES:
+        warnings.warn(
+            f"Column {name!r} has another text in every row. If it holds sample ids, drop it.",
+            stacklevel=2,
         )
     return levels
 
 
 def _one_hot(column: pd.Series, levels: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
     """Indicators, (rows, levels), and the texts that are no level."""
-    position = {fold(level): at for at, level in enumerate(levels)}
-    texts = _texts(column)
-    codes = np.array([position.get(fold(text), -1) for text in texts], dtype=np.intp)
+    exact, texts = {level: at for at, level in enumerate(levels)}, _texts(column)
+    alike = Counter(map(fold, levels))
+    loose = {fold(level): at for level, at in exact.items() if alike[fold(level)] == 1}
+    codes = np.array([exact.get(text, loose.get(fold(text), -1)) for text in texts], dtype=np.intp)
     block = (codes[:, None] == np.arange(len(levels))).astype(np.float64)
     block[codes < 0] = np.nan
     unknown = {texts[row] for row in np.flatnonzero(codes < 0)}

@@ -14,6 +14,7 @@ import pandas as pd
 
 from rpvbnn.data import images
 from rpvbnn.data.dataset import Dataset
+from rpvbnn.data.labelled import to_dataset
 from rpvbnn.data.simulations import simulate
 from rpvbnn.data.tables import ReadOptions, read_table
 from rpvbnn.errors import InputError
@@ -105,11 +106,9 @@ def _table(name: str, options: dict[str, Any]) -> tuple[Dataset, tuple[str, ...]
         raise AbsentDataError(f"There is no file {path}. {_WHERE_TO_GET[name]}")
     try:
         table = read_table(path, ReadOptions(**options), need_labels=True)
+        rows = to_dataset(table)
     except InputError as error:
         raise InputError(_with_config_keys(str(error))) from error
-    assert table.labels is not None
-    groups = None if table.groups is None else table.groups.to_numpy()
-    rows = Dataset(table.features, np.array(table.labels.tolist()), groups)
     return rows, tuple(map(_with_config_keys, table.notes))
 
 

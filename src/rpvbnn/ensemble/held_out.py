@@ -26,7 +26,7 @@ class Ranking:
     scales: NDArray[np.float64]  # (candidates,): inverse temperatures
     losses: NDArray[np.float64]  # (candidates,): held-out log-loss
     best_shares: NDArray[np.float64]  # (candidates,): how often each wins a bootstrap of the rows
-    held_out: NDArray[np.float64]  # (rows, classes), from weights that never saw the row either
+    held_out: NDArray[np.float64]  # (rows, classes), weighted by the other folds' scores
 
 
 def rank_candidates(

@@ -34,7 +34,7 @@ class Component:
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Predictions of the training rows by members and weights that had not seen them."""
+    """Predictions of the training rows by members that had not seen them."""
 
     probabilities: NDArray[np.float64]  # (rows, classes)
     labels: NDArray[np.int64]  # (rows,), as indices of the classes

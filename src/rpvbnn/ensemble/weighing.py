@@ -27,6 +27,13 @@ class Targets:
         mass = np.bincount(self.labels, self.row_weights).clip(1e-9)
         return np.log(mass / mass.sum())
 
+    @property
+    def scoring_weights(self) -> NDArray[np.float32]:
+        """The row weights, but 0 for a class that lies in one fold: held out, it is unknown."""
+        present = np.zeros((self.labels.max() + 1, self.folds.max() + 1), dtype=bool)
+        present[self.labels, self.folds] = True
+        return self.row_weights * (present.sum(1) > 1)[self.labels]
+
 
 @dataclass(frozen=True, eq=False)
 class Weighing:
@@ -104,7 +111,12 @@ def _by_held_out_rows(results: Sequence[MemberResult], targets: Targets) -> Weig
     ]
     dims = np.array([candidate.dim for candidate in whole])
     ranking = rank_candidates(
-        logits, list(whole), targets.labels, targets.row_weights, targets.folds, targets.log_prior
+        logits,
+        list(whole),
+        targets.labels,
+        targets.scoring_weights,
+        targets.folds,
+        targets.log_prior,
     )
 
     def by_member(values: NDArray[np.float64], otherwise: float) -> NDArray[np.float64]:

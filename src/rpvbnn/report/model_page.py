@@ -23,8 +23,8 @@ _LEADS = {
     _TEST: "These figures are on {count} test rows, which took no part in the fit.",
     _HELD_OUT: (
         "These figures are cross-fitted: each of the {count} training rows was predicted by "
-        "members and weights fitted without it. They estimate the result on new samples of the "
-        "same kind."
+        "members fitted without it, weighted by their scores on other rows. They estimate the "
+        "result on new samples of the same kind."
     ),
     _TRAINING: (
         "These figures are on {count} training rows, which the model has seen, so they flatter "

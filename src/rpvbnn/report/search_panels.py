@@ -74,9 +74,9 @@ def member_panels(model: Ensemble) -> list[Panel]:
         f"{_WEIGHTS_FROM[model.settings.weighting.name]} The model keeps {kept} of the "
         f"{len(members):,} trained, worth {model.effective_members:.1f} of equal weight."
     )
-    stacked = model.findings.held_out is not None
-    panels = [Panel("Weights", weights, plots.weights_png(model), wide=not stacked)]
-    if stacked:
+    cross_fitted = model.findings.held_out is not None
+    panels = [Panel("Weights", weights, plots.weights_png(model), wide=not cross_fitted)]
+    if cross_fitted:
         tempered = ", nor quite what was maximised" * (model.settings.trainer.kl_weight != 1)
         elbos = f"For reference: the ELBO is not what sets the weights here{tempered}. "
         title, png = "ELBO against dimension", plots.elbo_png(model)

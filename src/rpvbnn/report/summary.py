@@ -26,7 +26,7 @@ _SCREENED = (
 
 
 def model_summary(model: Ensemble) -> dict[str, Any]:
-    """Ready for JSON. `signal_found` and `held_out` are None unless the weights are stacked."""
+    """Ready for JSON. `signal_found` and `held_out` are None unless rows were held out."""
     findings = model.findings
     return {
         "best_dim": int(findings.best_dim),

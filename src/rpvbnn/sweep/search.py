@@ -1,14 +1,12 @@
 """The sweeper's work: check the whole sweep, claim its folder, and train stage 1."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from rpvbnn.errors import InputError
 from rpvbnn.sweep import session
 from rpvbnn.sweep.config import to_settings
 from rpvbnn.sweep.groups import Group, find_groups
@@ -43,13 +41,7 @@ def _plan(group: Group, arguments: Sequence[str]) -> "Manifest":
     members = []
     for dim, replicate in group.points:
         if dim is None:
-            if type(replicate) is not int or replicate < 0:
-                raise InputError(
-                    f"projection.replicate must be an integer from 0; got {replicate!r}."
-                )
-            search = first_stage(problem)
-            span = 1 + max(member.replicate for member in search)
-            members += [replace(m, replicate=m.replicate + span * replicate) for m in search]
+            members += first_stage(problem, replicate)
         else:
             members += members_at(problem, dim, replicate)
     members = sorted(set(members), key=lambda member: member.order)

@@ -90,7 +90,9 @@ def _beats_the_prior(held_out: HeldOut, targets: Targets) -> bool:
     gets that far.
     """
     gains = np.log(held_out.own.clip(1e-12)) - targets.log_prior[held_out.labels]
-    return bool(gains @ targets.row_weights > np.log(_SIGNAL_ODDS))
+    weights = targets.scoring_weights
+    # Unequal weights make the rows worth fewer: the ratio is scaled by Σw / Σw².
+    return bool((gains @ weights) * weights.sum() > np.log(_SIGNAL_ODDS) * (weights @ weights))
 
 
 def _padded_curves(stages: Sequence[Weighing]) -> NDArray[np.float64]:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,8 +23,7 @@ _LEAST_SHARE = 0.01
 def members_at(problem: Problem, dim: int, replicate: int = 0) -> list[Member]:
     """The stage-1 members of one point of a sweep: one for each family and fold."""
     _check_dim(problem, "projection.dim", dim)
-    if not _is_integer(replicate) or replicate < 0:
-        raise InputError(f"projection.replicate must be an integer from 0; got {replicate!r}.")
+    _check_replicate(replicate)
     families = problem.settings.projection.families
     if "identity" in families and dim != problem.features:
         raise InputError(
@@ -33,13 +33,13 @@ def members_at(problem: Problem, dim: int, replicate: int = 0) -> list[Member]:
     return _over_folds(problem, [Member(1, family, dim, replicate) for family in families])
 
 
-def first_stage(problem: Problem) -> list[Member]:
-    """The search over dimensions, when the user sweeps none."""
+def first_stage(problem: Problem, replicate: int = 0) -> list[Member]:
+    """The search over dimensions, when the user sweeps none. Each `replicate` draws afresh."""
+    _check_replicate(replicate)
     averaging = problem.settings.averaging
     low = averaging.min_dim
-    high = averaging.max_dim or max(low, min(len(problem.x), problem.features))
     _check_dim(problem, "averaging.min_dim", low)
-    _check_dim(problem, "averaging.max_dim", high)
+    high = max(low, min(len(problem.x), problem.features, averaging.max_dim or problem.features))
     members: list[Member] = []
     for family in problem.settings.projection.families:
         if family == "identity":
@@ -50,7 +50,8 @@ def first_stage(problem: Problem) -> list[Member]:
             count = averaging.search_members or member_count(low, high, _SEARCH_DENSITY)
             dims = _spread(low, high, count)
         members += _numbered(1, family, dims)
-    return _over_folds(problem, members)
+    offset = replicate * (1 + max(member.replicate for member in members))
+    return _over_folds(problem, [replace(m, replicate=m.replicate + offset) for m in members])
 
 
 def second_stage(problem: Problem, first: Weighing) -> list[Member]:
@@ -77,7 +78,9 @@ def second_stage(problem: Problem, first: Weighing) -> list[Member]:
 def chosen_neighborhood(problem: Problem, first: Weighing) -> tuple[int, int]:
     if problem.cross_fitted:
         return credible_interval(first.posterior)
-    return neighborhood(first.best_dim, problem.settings.averaging.radius, problem.features)
+    averaging = problem.settings.averaging
+    largest = min(problem.features, averaging.max_dim or problem.features)
+    return neighborhood(first.best_dim, averaging.radius, max(largest, first.best_dim))
 
 
 def _spread(low: int, high: int, count: int) -> list[int]:
@@ -107,6 +110,11 @@ def _check_dim(problem: Problem, key: str, dim: int) -> None:
             f"{key} must be an integer from 1 to the number of features, "
             f"{problem.features}; got {dim!r}."
         )
+
+
+def _check_replicate(replicate: int) -> None:
+    if not _is_integer(replicate) or replicate < 0:
+        raise InputError(f"projection.replicate must be an integer from 0; got {replicate!r}.")
 
 
 def _is_integer(value: object) -> bool:

@@ -1,6 +1,8 @@
 """Training rows and settings, prepared once for all members. Test rows never get here."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -47,10 +49,11 @@ class Problem:
         encoded = encode(self.schema, table)
         self.preprocessor = Preprocessor.learn(encoded, labels, settings.preprocess)
         self.x = self.preprocessor.apply(encoded, np.float32)  # (rows, features)
-        folds = train.folds(settings.weighting.folds, settings.seed)
+        groups = _copies(self.x) if train.groups is None else train.groups
+        folds = replace(train, groups=groups).folds(settings.weighting.folds, settings.seed)
         if self.cross_fitted and not folds.any():
             raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
-        self.targets = Targets(labels, _row_weights(train.labels, class_weight), folds)
+        self.targets = Targets(labels, _row_weights(self.classes, labels, class_weight), folds)
         self._guides: dict[int | None, Guide] = {}
 
     @property
@@ -98,13 +101,35 @@ class Problem:
         return self._guides[fold]
 
 
-def _row_weights(labels: NDArray[Any], class_weight: ClassWeight) -> NDArray[np.float32]:
-    """Scaled to a mean of 1, so that weighting does not change the amount of evidence."""
-    if class_weight is None:
-        return np.ones(len(labels), dtype=np.float32)
-    from sklearn.utils.class_weight import compute_sample_weight
+def _copies(x: NDArray[np.float32]) -> NDArray[np.int64] | None:
+    """Groups of equal rows, as oversampling makes, which must be held out together.
 
-    weights = compute_sample_weight(class_weight, labels)
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+    With fewer features than distinct rows, or than 30, rows can be equal by nature.
+    """
+    groups = pd.factorize(np.array([hashlib.sha256(row.data).hexdigest() for row in x]))[0]
+    distinct = groups.max() + 1
+    return groups if 1 < distinct < len(x) and x.shape[1] >= max(distinct, 30) else None
+
+
+def _row_weights(
+    classes: NDArray[Any], labels: NDArray[np.int64], class_weight: ClassWeight
+) -> NDArray[np.float32]:
+    """Scaled to a mean of 1, so that weighting does not change the amount of evidence."""
+    names = classes.tolist()
+    if class_weight is None:
+        by_class = np.ones(len(names))
+    elif class_weight == "balanced":
+        by_class = 1 / np.bincount(labels)
+    # A split may lack a class, so a stray key is a mistake only if a class has no weight.
+    elif isinstance(class_weight, Mapping) and (
+        class_weight.keys() <= set(names) or class_weight.keys() >= set(names)
+    ):
+        by_class = np.array([class_weight.get(name, 1) for name in names], dtype=float)
+    else:
+        raise InputError(
+            f"class_weight must be 'balanced' or map the classes {names} to weights; "
+            f"got {class_weight!r}."
+        )
+    if not (np.isfinite(by_class).all() and by_class.min() >= 0 and by_class.max() > 0):
         raise InputError(f"Class weights must be finite, and not negative; got {class_weight}.")
-    return (weights / weights.mean()).astype(np.float32)
+    return (by_class[labels] / by_class[labels].mean()).astype(np.float32)

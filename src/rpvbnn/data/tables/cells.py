@@ -18,6 +18,7 @@ MISSING = frozenset(
         *("#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"),
     }
 )
+TRUTHS = {"true": 1.0, "false": 0.0}
 _DASHES = frozenset({"-", "\N{EN DASH}"})
 # Missing among numbers, though they can be real levels among words.
 MISSING_NUMBER = MISSING | _DASHES | {"none", "nd", "n.d."}
@@ -50,9 +51,14 @@ def _unify_spellings(texts: Iterable[str]) -> dict[str, str]:
     return {text: commonest[fold(text)] for text in counts}
 
 
-def clean_levels(texts: list[str], *, keep_dashes: bool = False) -> list[str | None]:
-    """Categories in one spelling each, with None for those that are missing."""
-    spelling: dict[str, str | None] = dict(_unify_spellings(texts))
+def clean_levels(
+    texts: list[str], *, keep_dashes: bool = False, keep_case: bool = False
+) -> list[str | None]:
+    """Categories in one spelling each, with None for those that are missing.
+
+    Features keep their case, which is all that tells the genotypes AA, Aa and aa apart.
+    """
+    spelling = {t: " ".join(t.split()) for t in texts} if keep_case else _unify_spellings(texts)
     # A dash is missing, unless it is the opposite of a plus.
     missing = MISSING if keep_dashes or "+" in spelling else MISSING | _DASHES
     return [None if fold(text) in missing else spelling[text] for text in texts]

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rpvbnn.data.tables.cells import clean_levels
+from rpvbnn.data.tables.cells import TRUTHS, clean_levels
 from rpvbnn.data.tables.grid import DOUBT, NUMBER, WORD, Block
 from rpvbnn.data.tables.identifiers import MEASUREMENT
 from rpvbnn.data.tables.names import (
     examples,
+    fold,
     make_unique,
     match_names,
     numbered,
@@ -70,9 +71,11 @@ def build_features(
         )
     levels: dict[str, np.ndarray | pd.Categorical] = {}
     for at in texts.tolist():
-        cells = np.array(clean_levels(block.values(at), keep_dashes=known is not None), object)
-        # Only a categorical type keeps levels such as 1, 2, 3 from being taken as numbers later.
-        levels[names[at]] = pd.Categorical(cells) if at in declared else cells
+        cells = clean_levels(block.values(at), keep_dashes=known is not None, keep_case=True)
+        worded = known is None and any(cell and fold(cell) not in TRUTHS for cell in cells)
+        # Only a categorical type keeps the rows of a split from passing for numbers later.
+        categorical = at in declared or worded
+        levels[names[at]] = pd.Categorical(cells) if categorical else np.array(cells, object)
     frame = pd.concat([frame, pd.DataFrame(levels, index=index)], axis=1)
     return frame.take(np.argsort(np.concatenate([numeric, texts])), axis=1)
 
