@@ -1,8 +1,6 @@
 """The same program as `rpvbnn train`. Try `python train.py --help`."""
 
-import sys
-
-from rpvbnn.sweep.main import main
+from rpvbnn.cli import program
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    program("train")

@@ -91,7 +91,7 @@ class Job(pl.LightningModule):
 def lightning_jobs(work: Work, steps: int) -> float:
     clock = TrainingClock(first=1)
     for x in work.inputs:
-        fit_module(Job(work, x, steps + 1), x.device, [clock], None)
+        fit_module(Job(work, x, steps + 1), x.device, [clock])
     return clock.seconds / steps
 
 

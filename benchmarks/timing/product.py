@@ -39,7 +39,7 @@ def stacked_engine(work: Work, steps: int) -> float:
         starts.append(Checkpoint(fitted, moments, 0, np.empty((0, 3))))
     rows = ProjectedRows(work.inputs, work.labels, torch.ones_like(work.labels).float())
     module, clock = StackModule(members, starts, rows, architecture, settings), TrainingClock()
-    fit_module(module, work.labels.device, [clock], None)
+    fit_module(module, work.labels.device, [clock])
     if isinstance(vars(module).pop("engine"), AutogradEngine):
         raise SystemExit("The fast engine fell back to autograd; see the warning above.")
     return clock.seconds / (epochs * module.schedule.batches)

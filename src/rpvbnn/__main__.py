@@ -1,8 +1,6 @@
 """`python -m rpvbnn`, the same as `rpvbnn`."""
 
-import sys
-
-from rpvbnn.cli import main
+from rpvbnn.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -1,6 +1,8 @@
 """The `rpvbnn` command. Its modules import nothing heavy until they run, so that help is quick."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -29,9 +31,17 @@ example:
 `rpvbnn COMMAND --help` lists a command's options."""
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def program(*command: str) -> None:
+    """The entry point of a process of our own."""
+    # Collecting over the imports' many objects would cost seconds, and again at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    sys.exit(main([*command, *sys.argv[1:]]))
+
+
+def main(argv: Sequence[str]) -> int:
     """Run a command and return its exit status."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    arguments = list(argv)
     try:
         if arguments[:1] == ["train"]:  # Hydra parses its own arguments
             from rpvbnn.sweep.main import main as train
