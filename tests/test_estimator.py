@@ -219,7 +219,7 @@ def test_fits_where_gradients_are_off(mode):
         ({"settings": {"model.hidden": 4}}, Y, "parameter hidden"),
         ({"settings": "trainer.lr=1"}, Y, "must be a dict"),
         ({"max_epochs": 0}, Y, "max_epochs must be"),
-        ({"max_dim": 13}, Y, "number of features, 12"),
+        ({"max_dim": 0}, Y, "max_dim must be"),
         ({}, [None, *Y[1:]], "missing in 1 rows"),
         ({}, pd.Series(["a", *Y[1:]]), "mixes text"),
     ],
