@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -28,18 +27,6 @@ def commands(page, program):
         shlex.split(line, comments=True) for line in "".join(blocks(page, "bash")).splitlines()
     ]
     return [line[1:] for line in lines if line[:1] == [program]]
-
-
-@pytest.fixture
-def desk(tmp_path, monkeypatch):
-    """A folder with the files that the examples name."""
-    monkeypatch.chdir(tmp_path)
-    table = pd.DataFrame(np.random.default_rng(0).normal(size=(44, 9))).add_prefix("gene")
-    table.assign(diagnosis=np.where(table.gene0 > 0, "high", "low"))[:40].to_csv(
-        "tumours.csv", index=False
-    )
-    table[40:].to_csv("new.csv", index=False)
-    return tmp_path
 
 
 @pytest.mark.parametrize(

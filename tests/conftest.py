@@ -1,0 +1,15 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    """A folder with the files that the docs' examples name."""
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(44, 9))).add_prefix("gene")
+    table.assign(diagnosis=np.where(table.gene0 > 0, "high", "low"))[:40].to_csv(
+        "tumours.csv", index=False
+    )
+    table[40:].to_csv("new.csv", index=False)
+    return tmp_path
