@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rpvbnn.data.tables import ReadOptions, read_table
+from rpvbnn.io import ReadOptions, read_table
 
 # name: (decimals, genes in rows, style)
 CASES = {

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from rpvbnn.data.tables import ReadOptions
 from rpvbnn.errors import InputError
+from rpvbnn.io import ReadOptions
 from rpvbnn.methods import METHODS, method_settings
 from rpvbnn.projections.families import check_families
 from rpvbnn.settings import Settings, flatten

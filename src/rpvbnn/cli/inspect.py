@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from rpvbnn.data.tables import read_table
-    from rpvbnn.data.tables.names import examples
+    from rpvbnn.io import read_table
+    from rpvbnn.io.names import examples
 
     # With labels named, show the very samples that `fit` would use.
     table = read_table(args.file, read_options(args), need_labels=bool(args.label or args.labels))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rpvbnn.cli.table_options import read_options
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.labelled import to_dataset
-from rpvbnn.data.tables import Table, read_table
+from rpvbnn.io import Table, read_table
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> None:
     inputs = [args.file, args.labels, *args.model.glob("model.json"), *args.model.glob("arrays.*")]
     out = None if args.out is None else checked_file(args.out, "--out", inputs)
 
-    from rpvbnn.data.tables import read_table
     from rpvbnn.ensemble.storage import load_model
+    from rpvbnn.io import read_table
     from rpvbnn.report.spreadsheet import to_csv
 
     model, metadata = load_model(args.model)
@@ -92,9 +92,9 @@ def _score(model: "Ensemble", prediction: "Prediction", labels: "pd.Series") -> 
     import numpy as np
 
     from rpvbnn.cli.printing import score_line
-    from rpvbnn.data.tables.cells import cell_text
-    from rpvbnn.data.tables.names import examples, fold
     from rpvbnn.ensemble.metrics import score
+    from rpvbnn.io.cells import cell_text
+    from rpvbnn.io.names import examples, fold
 
     known = labels.notna().to_numpy()
     truths, classes = (

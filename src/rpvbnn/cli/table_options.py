@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rpvbnn.data.tables import ReadOptions
+    from rpvbnn.io import ReadOptions
 
 _LABEL_FLAGS: dict[str, dict[str, Any]] = {
     "--label": {
@@ -67,7 +67,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 def read_options(args: argparse.Namespace) -> "ReadOptions":
     """The options that the flags gave."""
-    from rpvbnn.data.tables import ReadOptions
+    from rpvbnn.io import ReadOptions
 
     names = [flag[2:].replace("-", "_") for flag in _LABEL_FLAGS | _LAYOUT_FLAGS]
     given = {name: getattr(args, name) for name in names}

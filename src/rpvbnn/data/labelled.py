@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.data.tables import Table
-from rpvbnn.data.tables.names import examples
 from rpvbnn.errors import InputError
+from rpvbnn.io import Table
+from rpvbnn.io.names import examples
 
 _FEW_VALUES = 10
 

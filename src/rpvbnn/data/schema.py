@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rpvbnn.data.tables.cells import MISSING_NUMBER, TRUTHS, cell_text, clean_levels
-from rpvbnn.data.tables.names import examples, fold, make_unique, match_names, numbered
 from rpvbnn.errors import InputError
+from rpvbnn.io.cells import MISSING_NUMBER, TRUTHS, cell_text, clean_levels
+from rpvbnn.io.names import examples, fold, make_unique, match_names, numbered
 
 _MIN_OVERLAP = 0.5
 _MAX_LEVELS = 1000

@@ -16,8 +16,8 @@ from rpvbnn.data import images
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.labelled import to_dataset
 from rpvbnn.data.simulations import simulate
-from rpvbnn.data.tables import ReadOptions, read_table
 from rpvbnn.errors import InputError
+from rpvbnn.io import ReadOptions, read_table
 
 _SIMULATIONS = ("simulate1", "simulate2", "simulate3", "simulate4")
 _IMAGE_SETS = ("mnist", "fashion_mnist")

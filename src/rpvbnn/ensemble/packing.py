@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from rpvbnn.ensemble.members import FittedMember
@@ -67,3 +69,10 @@ def by_prefix(arrays: Arrays) -> dict[str, Arrays]:
         prefix, _, name = key.rpartition("/")
         grouped.setdefault(prefix, {})[name] = array
     return grouped
+
+
+def serialised(arrays: Arrays, metadata: dict[str, str] | None = None) -> bytes:
+    """The content of a safetensors file."""
+    return safetensors.numpy.save(
+        {k: np.require(a, None, "C") for k, a in arrays.items()}, metadata
+    )

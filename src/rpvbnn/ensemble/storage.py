@@ -6,19 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import safetensors.numpy
 
 from rpvbnn import __version__
 from rpvbnn.atomic import write_file, write_folder
-from rpvbnn.data.preprocessing import Preprocessor
-from rpvbnn.data.schema import FeatureSchema
 from rpvbnn.ensemble import packing
-from rpvbnn.ensemble.model import Component, Ensemble, Findings, HeldOut
+from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.ensemble.record import pack_model, unpack_model
 from rpvbnn.errors import InputError
-from rpvbnn.projections.basis import BasisProjection
-from rpvbnn.settings import Settings
 
 FORMAT, FORMAT_VERSION = "rpvbnn-model", 1
 _HEADER, _ARRAYS, REPORT = "model.json", "arrays.safetensors", "report.html"
@@ -52,10 +47,10 @@ def save_model(
 ) -> None:
     """`metadata` is the caller's own JSON, which `load_model` gives back."""
     check_destination(folder, overwrite=overwrite)
-    record, arrays = _pack(model)
+    record, arrays = pack_model(model)
     # Through JSON and back, so that the checksum is of what a reader will see.
     record = json.loads(json.dumps({**record, "metadata": dict(metadata or {})}, allow_nan=False))
-    blob = safetensors.numpy.save({k: np.ascontiguousarray(a) for k, a in arrays.items()})
+    blob = packing.serialised(arrays)
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -93,89 +88,10 @@ def load_model(folder: Path) -> tuple[Ensemble, dict[str, Any]]:
     record = header.get("model")
     if _checksum(record, blob) != header.get("sha256"):
         raise InputError(damaged.format("its files do not match their checksum"))
-    return _unpack(record, packing.by_prefix(safetensors.numpy.load(blob))), record["metadata"]
+    return unpack_model(record, safetensors.numpy.load(blob)), record["metadata"]
 
 
 def _checksum(record: Any, blob: bytes) -> str:
     digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
     digest.update(blob)
     return digest.hexdigest()
-
-
-def _pack(model: Ensemble) -> tuple[dict[str, Any], packing.Arrays]:
-    findings = model.findings
-    arrays = packing.prefixed("preprocessor", vars(model.preprocessor))
-    found = {name: getattr(findings, name) for name in ("curves", "importances", "stability")}
-    arrays |= packing.prefixed("findings", found)
-    if findings.held_out is not None:
-        arrays |= packing.prefixed("held_out", vars(findings.held_out))
-    components = []
-    for index, component in enumerate(model.components):
-        member, own = packing.pack_member(component.fitted)
-        weighing = {"weight": component.weight, "scale": component.scale, "draws": component.draws}
-        components.append(member | weighing)
-        arrays |= packing.prefixed(f"components/{index}", own)
-        if isinstance(projection := component.fitted.projection, BasisProjection):
-            basis = projection.basis
-            arrays |= packing.prefixed(f"bases/{basis.digest}", packing.pack_basis(basis))
-    table = findings.members.replace([np.inf, -np.inf], np.nan)
-    record = {
-        "settings": model.settings.to_dict(),
-        "classes": _pack_classes(model.classes),
-        "log_prior": model.log_prior.tolist(),
-        "components": components,
-        "best_dim": findings.best_dim,
-        "neighborhood": findings.neighborhood,
-        "posterior": list(findings.posterior.items()),
-        "signal_found": findings.signal_found,
-        "members": table.astype(object).where(table.notna(), None).to_dict("list"),
-        "member_types": table.dtypes.astype(str).to_dict(),
-        "features": model.schema.to_json(),
-    }
-    return record, arrays
-
-
-def _pack_classes(classes: np.ndarray) -> dict[str, Any]:
-    if classes.dtype.kind in "mMS":  # dates and bytes, which JSON lacks
-        values = classes.astype(str).tolist()
-    else:
-        values = [v.item() if isinstance(v, np.generic) else v for v in classes.tolist()]
-    if not all(isinstance(value, str | int | float) for value in values):
-        raise InputError("Only text, number and boolean labels can be saved; convert the labels.")
-    return {"values": values, "dtype": classes.dtype.str}
-
-
-def _unpack(record: dict[str, Any], arrays: dict[str, packing.Arrays]) -> Ensemble:
-    preprocessor = Preprocessor(**arrays["preprocessor"])
-    bases = {
-        name.removeprefix("bases/"): packing.unpack_basis(stored, len(preprocessor.columns))
-        for name, stored in arrays.items()
-        if name.startswith("bases/")
-    }
-    components = tuple(
-        Component(
-            packing.unpack_member(stored, arrays[f"components/{index}"], bases.__getitem__),
-            stored["weight"],
-            stored["scale"],
-            stored["draws"],
-        )
-        for index, stored in enumerate(record["components"])
-    )
-    findings = Findings(
-        best_dim=record["best_dim"],
-        neighborhood=tuple(record["neighborhood"]),
-        posterior=dict(record["posterior"]),
-        members=pd.DataFrame(record["members"]).astype(record["member_types"]),
-        held_out=HeldOut(**arrays["held_out"]) if "held_out" in arrays else None,
-        signal_found=record["signal_found"],
-        **arrays["findings"],
-    )
-    return Ensemble(
-        Settings().override(record["settings"]),
-        np.array(record["classes"]["values"], dtype=record["classes"]["dtype"]),
-        np.array(record["log_prior"]),
-        FeatureSchema.from_json(record["features"]),
-        preprocessor,
-        components,
-        findings,
-    )

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from rpvbnn.atomic import write_file
@@ -131,7 +130,7 @@ class Store:
             records.append(record)
         text = json.dumps(records)
         metadata = {"members": text, "crc32": str(zlib.crc32(text.encode())), "device": device}
-        write_file(path, _serialised(arrays, metadata))
+        write_file(path, packing.serialised(arrays, metadata))
 
     def _fitted(self, file: Any, member: Member, record: Mapping[str, Any]) -> FittedMember:
         return packing.unpack_member(record, _arrays(file, member, record, "network"), self._basis)
@@ -153,7 +152,9 @@ class Store:
         try:
             self._basis(basis.digest)
         except _DAMAGE:
-            content = _serialised(packing.pack_basis(basis), {"features": str(basis.features)})
+            content = packing.serialised(
+                packing.pack_basis(basis), {"features": str(basis.features)}
+            )
             write_file(self.folder / "bases" / f"{basis.digest}.safetensors", content)
         self._bases[basis.digest] = basis
 
@@ -178,10 +179,6 @@ def _result(member: Member, state: packing.Arrays) -> MemberResult:
     log_likelihood, kl, se, samples = state["elbo"].tolist()
     elbo = Elbo(log_likelihood, kl, se, int(samples))
     return MemberResult(member, elbo, state["curve"], state.get("held_out"))
-
-
-def _serialised(arrays: packing.Arrays, metadata: dict[str, str]) -> bytes:
-    return safetensors.numpy.save({k: np.ascontiguousarray(a) for k, a in arrays.items()}, metadata)
 
 
 def _crc(array: np.ndarray) -> int:

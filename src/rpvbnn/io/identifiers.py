@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rpvbnn.data.tables.grid import DOUBT, NUMBER, WORD, Block
-from rpvbnn.data.tables.names import examples, find_column, fold, match_names, unknown_name
-from rpvbnn.data.tables.options import ReadOptions
-from rpvbnn.data.tables.vocabulary import is_gene_name, is_id_name, is_label_name
+from rpvbnn.io.grid import DOUBT, NUMBER, WORD, Block
+from rpvbnn.io.names import examples, find_column, fold, match_names, unknown_name
+from rpvbnn.io.options import ReadOptions
+from rpvbnn.io.vocabulary import is_gene_name, is_id_name, is_label_name
 
 # A number with a unit or a sign of some kind, or with the other decimal mark.
 MEASUREMENT = re.compile(

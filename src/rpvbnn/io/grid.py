@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from rpvbnn.data.tables.cells import cell_text
+from rpvbnn.io.cells import cell_text
 
 # The kinds of cell. A DOUBT, such as "None" or "-", is missing among numbers but may be a level.
 EMPTY, ABSENT, DOUBT, NUMBER, WORD = range(5)

@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from rpvbnn.data.tables import delimited
 from rpvbnn.errors import InputError
+from rpvbnn.io import delimited
 
 nan = np.nan
 seeded = settings(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rpvbnn.data.tables.grid import EMPTY, NUMBER, WORD, Block, Grid
-from rpvbnn.data.tables.names import fold
-from rpvbnn.data.tables.options import ReadOptions
-from rpvbnn.data.tables.vocabulary import is_id_name
 from rpvbnn.errors import InputError
+from rpvbnn.io.grid import EMPTY, NUMBER, WORD, Block, Grid
+from rpvbnn.io.names import fold
+from rpvbnn.io.options import ReadOptions
+from rpvbnn.io.vocabulary import is_id_name
 
 _COMMENT_MARKS = ("#", "!", "```")
 _SUMMARY_NAMES = {"total", "totals", "grand total", "sum", "mean", "average"}

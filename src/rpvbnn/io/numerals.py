@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rpvbnn.data.tables.cells import MISSING, MISSING_NUMBER
-from rpvbnn.data.tables.grid import ABSENT, DOUBT, EMPTY, NUMBER, WORD
-from rpvbnn.data.tables.names import fold
-from rpvbnn.data.tables.options import ReadOptions
 from rpvbnn.errors import InputError
+from rpvbnn.io.cells import MISSING, MISSING_NUMBER
+from rpvbnn.io.grid import ABSENT, DOUBT, EMPTY, NUMBER, WORD
+from rpvbnn.io.names import fold
+from rpvbnn.io.options import ReadOptions
 
 _PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"{_PLAIN}|[-+]?(?i:inf|infinity)")

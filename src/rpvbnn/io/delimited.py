@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rpvbnn.data.tables.grid import Grid
-from rpvbnn.data.tables.numerals import Notation, edge_bytes
-from rpvbnn.data.tables.options import SEPARATORS, ReadOptions
-from rpvbnn.data.tables.source import MEGABYTE, check_cells, check_size
 from rpvbnn.errors import InputError
+from rpvbnn.io.grid import Grid
+from rpvbnn.io.numerals import Notation, edge_bytes
+from rpvbnn.io.options import SEPARATORS, ReadOptions
+from rpvbnn.io.source import MEGABYTE, check_cells, check_size
 
 _BATCH_BYTES = 1 << 21
 _SAMPLE_CELLS = 5000

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from rpvbnn.data.tables.cells import cell_text
-from rpvbnn.data.tables.grid import ABSENT, NUMBER, Block, Grid
-from rpvbnn.data.tables.names import examples, find_column, find_name, unknown_name
-from rpvbnn.data.tables.numerals import Notation
-from rpvbnn.data.tables.options import ReadOptions
-from rpvbnn.data.tables.source import check_cells, check_size
 from rpvbnn.errors import InputError
+from rpvbnn.io.cells import cell_text
+from rpvbnn.io.grid import ABSENT, NUMBER, Block, Grid
+from rpvbnn.io.names import examples, find_column, find_name, unknown_name
+from rpvbnn.io.numerals import Notation
+from rpvbnn.io.options import ReadOptions
+from rpvbnn.io.source import check_cells, check_size
 
 _SHEET_EXTENT = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from rpvbnn.data.tables.names import fold
+from rpvbnn.io.names import fold
 
 # In folded form. "None" is absent on purpose: it is a real level of treatment or grade.
 MISSING = frozenset(

@@ -6,7 +6,7 @@ import sys
 
 from rpvbnn.cli import inspect
 from rpvbnn.cli.table_options import read_options
-from rpvbnn.data.tables import ReadOptions
+from rpvbnn.io import ReadOptions
 
 
 def parse(*words):

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rpvbnn.data.tables.grid import NUMBER, WORD, Block
-from rpvbnn.data.tables.header import is_row_names
-from rpvbnn.data.tables.identifiers import chosen_id_column, count_matches
-from rpvbnn.data.tables.names import examples, find_name, fold
-from rpvbnn.data.tables.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
-from rpvbnn.data.tables.vocabulary import (
+from rpvbnn.errors import InputError
+from rpvbnn.io.grid import NUMBER, WORD, Block
+from rpvbnn.io.header import is_row_names
+from rpvbnn.io.identifiers import chosen_id_column, count_matches
+from rpvbnn.io.names import examples, find_name, fold
+from rpvbnn.io.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
+from rpvbnn.io.vocabulary import (
     is_gene_detail,
     is_gene_name,
     is_id_name,
     is_label_name,
     is_sample_name,
 )
-from rpvbnn.errors import InputError
 
 _NAME_COLUMNS = 8
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rpvbnn.data.tables.formats import read_block
-from rpvbnn.data.tables.gct import parse_cls
-from rpvbnn.data.tables.grid import Block
-from rpvbnn.data.tables.identifiers import count_matches
-from rpvbnn.data.tables.names import examples, find_column, find_name, fold, match_names
-from rpvbnn.data.tables.options import ReadOptions
-from rpvbnn.data.tables.source import read_bytes, to_utf8
-from rpvbnn.data.tables.vocabulary import is_id_name, is_label_name
 from rpvbnn.errors import InputError
+from rpvbnn.io.formats import read_block
+from rpvbnn.io.gct import parse_cls
+from rpvbnn.io.grid import Block
+from rpvbnn.io.identifiers import count_matches
+from rpvbnn.io.names import examples, find_column, find_name, fold, match_names
+from rpvbnn.io.options import ReadOptions
+from rpvbnn.io.source import read_bytes, to_utf8
+from rpvbnn.io.vocabulary import is_id_name, is_label_name
 
 _CLS = re.compile(rb"\s*(?:\d+[ \t]+\d+[ \t]+1\s+#|#numeric)")
 

@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from rpvbnn.data.tables import ReadOptions, read_table
 from rpvbnn.errors import InputError
+from rpvbnn.io import ReadOptions, read_table
 
 X = np.array([[1.5, 0, 3], [0, 5, np.nan]])
 

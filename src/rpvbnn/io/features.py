@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rpvbnn.data.tables.cells import TRUTHS, clean_levels
-from rpvbnn.data.tables.grid import DOUBT, NUMBER, WORD, Block
-from rpvbnn.data.tables.identifiers import MEASUREMENT
-from rpvbnn.data.tables.names import (
+from rpvbnn.errors import InputError
+from rpvbnn.io.cells import TRUTHS, clean_levels
+from rpvbnn.io.grid import DOUBT, NUMBER, WORD, Block
+from rpvbnn.io.identifiers import MEASUREMENT
+from rpvbnn.io.names import (
     examples,
     fold,
     make_unique,
@@ -18,8 +19,7 @@ from rpvbnn.data.tables.names import (
     restore_gene_names,
     unknown_name,
 )
-from rpvbnn.data.tables.options import ReadOptions
-from rpvbnn.errors import InputError
+from rpvbnn.io.options import ReadOptions
 
 
 def build_features(

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rpvbnn.data.tables.grid import EMPTY, Block, Grid
-from rpvbnn.data.tables.header import check_row_lengths
-from rpvbnn.data.tables.names import examples, find_column, make_unique, unknown_name
-from rpvbnn.data.tables.options import GENES_IN_ROWS, ReadOptions
 from rpvbnn.errors import InputError
+from rpvbnn.io.grid import EMPTY, Block, Grid
+from rpvbnn.io.header import check_row_lengths
+from rpvbnn.io.names import examples, find_column, make_unique, unknown_name
+from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
 
 _NO_ANNOTATION = "-666"
 

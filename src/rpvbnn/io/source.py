@@ -8,8 +8,8 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from rpvbnn.data.tables.options import ReadOptions
 from rpvbnn.errors import InputError
+from rpvbnn.io.options import ReadOptions
 
 MEGABYTE = 10**6
 _USUAL_COMPRESSION = 20

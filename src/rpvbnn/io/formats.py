@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rpvbnn.data.tables import arrays, typed
-from rpvbnn.data.tables.delimited import read_delimited
-from rpvbnn.data.tables.gct import arrange_gct, is_gct
-from rpvbnn.data.tables.grid import Block
-from rpvbnn.data.tables.header import find_block
-from rpvbnn.data.tables.options import ReadOptions
-from rpvbnn.data.tables.source import open_zip, to_utf8
 from rpvbnn.errors import InputError
+from rpvbnn.io import arrays, typed
+from rpvbnn.io.delimited import read_delimited
+from rpvbnn.io.gct import arrange_gct, is_gct
+from rpvbnn.io.grid import Block
+from rpvbnn.io.header import find_block
+from rpvbnn.io.options import ReadOptions
+from rpvbnn.io.source import open_zip, to_utf8
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"

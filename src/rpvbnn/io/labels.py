@@ -6,11 +6,11 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from rpvbnn.data.tables.cells import clean_levels
-from rpvbnn.data.tables.grid import WORD, Block
-from rpvbnn.data.tables.names import examples
-from rpvbnn.data.tables.vocabulary import is_label_name
 from rpvbnn.errors import InputError
+from rpvbnn.io.cells import clean_levels
+from rpvbnn.io.grid import WORD, Block
+from rpvbnn.io.names import examples
+from rpvbnn.io.vocabulary import is_label_name
 
 _WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:\.0+)?")
 _DECIMAL = re.compile(r"[-+]?[0-9.]+(?:e[-+]?[0-9]+)?")

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rpvbnn.data.tables.cells import cell_text
-from rpvbnn.data.tables.grid import Block, Grid
-from rpvbnn.data.tables.names import examples, find_name, fold, unknown_name
-from rpvbnn.data.tables.numerals import Notation
-from rpvbnn.data.tables.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
-from rpvbnn.data.tables.source import check_cells, check_size
 from rpvbnn.errors import InputError
+from rpvbnn.io.cells import cell_text
+from rpvbnn.io.grid import Block, Grid
+from rpvbnn.io.names import examples, find_name, fold, unknown_name
+from rpvbnn.io.numerals import Notation
+from rpvbnn.io.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
+from rpvbnn.io.source import check_cells, check_size
 
 _MATRIX_NAMES = ("x", "data", "fea", "features")
 _LABEL_NAMES = ("y", "labels", "label", "gnd", "class", "target")

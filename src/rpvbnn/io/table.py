@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from rpvbnn.data.tables.options import SAMPLES_IN_ROWS
+from rpvbnn.io.options import SAMPLES_IN_ROWS
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,19 +10,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rpvbnn.data.tables.cells import clean_levels
-from rpvbnn.data.tables.features import build_features
-from rpvbnn.data.tables.formats import read_block
-from rpvbnn.data.tables.grid import Block
-from rpvbnn.data.tables.identifiers import take_ids
-from rpvbnn.data.tables.label_file import LabelFile, read_label_file
-from rpvbnn.data.tables.labels import clean_labels, label_advice
-from rpvbnn.data.tables.names import examples, find_column, find_name, fold, unknown_name
-from rpvbnn.data.tables.options import GENES_IN_ROWS, ReadOptions
-from rpvbnn.data.tables.orientation import Clues, orient
-from rpvbnn.data.tables.source import read_bytes
-from rpvbnn.data.tables.table import Table
 from rpvbnn.errors import InputError
+from rpvbnn.io.cells import clean_levels
+from rpvbnn.io.features import build_features
+from rpvbnn.io.formats import read_block
+from rpvbnn.io.grid import Block
+from rpvbnn.io.identifiers import take_ids
+from rpvbnn.io.label_file import LabelFile, read_label_file
+from rpvbnn.io.labels import clean_labels, label_advice
+from rpvbnn.io.names import examples, find_column, find_name, fold, unknown_name
+from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
+from rpvbnn.io.orientation import Clues, orient
+from rpvbnn.io.source import read_bytes
+from rpvbnn.io.table import Table
 
 _DEFAULTS = ReadOptions()
 

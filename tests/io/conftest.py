@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rpvbnn.data.tables import ReadOptions, read_table
+from rpvbnn.io import ReadOptions, read_table
 
 
 @pytest.fixture
