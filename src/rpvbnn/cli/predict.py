@@ -34,6 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.1,
         help="the share of samples whose set may miss the true class (default: 0.1)",
     )
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="MODULE.CLASS",
+        help="import this network or projection of your own, which the model uses (repeatable)",
+    )
     add_accelerator_option(parser)
     add_table_options(parser)
 
@@ -46,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     from rpvbnn.io import read_table
     from rpvbnn.report.spreadsheet import to_csv
 
-    model, metadata = load_model(args.model)
+    model, metadata = load_model(args.model, args.trust)
     options = read_options(args)
     options = replace(options, missing=(*options.missing, *metadata.get("missing", ())))
     table = read_table(args.file, options, known_features=model.schema.names)

@@ -1,5 +1,6 @@
 """The content of a saved model, as JSON values and named arrays. See docs/model-format.md."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def _pack_classes(classes: np.ndarray) -> dict[str, Any]:
     return {"values": values, "dtype": classes.dtype.str}
 
 
-def unpack_model(record: dict[str, Any], stored: packing.Arrays) -> Ensemble:
+def unpack_model(record: dict[str, Any], stored: packing.Arrays, trust: Iterable[Any]) -> Ensemble:
     arrays = packing.by_prefix(stored)
     preprocessor = Preprocessor(**arrays["preprocessor"])
     bases = {

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +65,8 @@ def save_model(
             write_file(draft / REPORT, report)
 
 
-def load_model(folder: Path) -> tuple[Ensemble, dict[str, Any]]:
-    """The model and its metadata."""
+def load_model(folder: Path, trust: Iterable[Any] = ()) -> tuple[Ensemble, dict[str, Any]]:
+    """The model and its metadata. `trust` holds the user's own classes that it may build."""
     if not (folder / _HEADER).is_file():
         inner = folder / "model"
         hint = f"Did you mean {inner}?" if (inner / _HEADER).is_file() else "Check the path."
@@ -88,7 +88,7 @@ def load_model(folder: Path) -> tuple[Ensemble, dict[str, Any]]:
     record = header.get("model")
     if _checksum(record, blob) != header.get("sha256"):
         raise InputError(damaged.format("its files do not match their checksum"))
-    return unpack_model(record, safetensors.numpy.load(blob)), record["metadata"]
+    return unpack_model(record, safetensors.numpy.load(blob), trust), record["metadata"]
 
 
 def _checksum(record: Any, blob: bytes) -> str:
