@@ -14,7 +14,7 @@ from benchmarks.scoring.trials import Record, Trials, mean, percent, span
 from benchmarks.timing.fits import random_table
 from benchmarks.timing.markdown import hardware, section
 from rpvbnn import RPVBNNClassifier
-from rpvbnn.data.sources import AbsentDataError
+from rpvbnn.errors import AbsentDataError
 from rpvbnn.evaluation.contenders import TITLES
 
 CONTENDERS = ("guided", "ridge", "lasso", "forest", "boosting")

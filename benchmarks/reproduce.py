@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.scoring import experiments, tables
+from benchmarks.scoring import experiments, studies, tables
 from benchmarks.scoring.experiments import BIOLOGICAL, IMAGES, SIMULATED, Outcome, Size
 from benchmarks.scoring.figures import draw_figures
 from benchmarks.scoring.trials import Trials
 from rpvbnn import InputError
 from rpvbnn.atomic import write_file
 
-_NAMES = (*SIMULATED, *BIOLOGICAL, *IMAGES, "first_columns")
+_NAMES = (*SIMULATED, *BIOLOGICAL, *IMAGES, "first_columns", "sensitivity")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -32,11 +32,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     outcomes = {
         name: experiments.run_experiment(name, trials, args.data, size, args.adni_label)
         for name in args.only
-        if name != "first_columns"
+        if name not in ("first_columns", "sensitivity")
     }
     parts = [tables.regions(outcomes.values()), *_performance(outcomes, size)]
     if "first_columns" in args.only:
         parts.append(tables.first_columns(experiments.run_first_columns(trials, size)))
+    if "sensitivity" in args.only:
+        note = "`method=paper` on Simulate IV with a fifth of the training rows for validation; "
+        note += "the mean ± standard deviation over the splits."
+        parts.append(tables.sensitivity(studies.sensitivity(args.trials, size.studies), note))
     parts += [f"![{file}]({file})" for file in draw_figures(outcomes, args.trials, args.out)]
     write_file(args.out / "tables.md", "\n\n".join(parts) + "\n")
     print(*parts, f"The tables and figures are in {args.out}.", sep="\n\n")
@@ -48,7 +52,8 @@ def _performance(outcomes: Mapping[str, Outcome], size: Size) -> list[str]:
 
     split = f"Percent, mean ± standard deviation; stratified 70/30 splits: {size.splits}."
     split += changes(size.tables, "The networks ran")
-    single = "Percent, on the standard split; guided is `experiment=guided_images`."
+    single = "Percent, on the standard split. Paper is `experiment=[NAME,protocol]`, "
+    single += "and guided `experiment=guided_images`."
     single += changes(size.images, "VBNN and paper ran") + changes(size.guided_images, "Guided ran")
     layout = (
         ("Table II: simulated data", split, SIMULATED, "auc"),

@@ -1,12 +1,14 @@
 # docs/configuration.md explains every key. Later entries of this list win over earlier ones,
 # and the command line wins over all.
 defaults:
+  - rpvbnn_settings  # the defaults in src/rpvbnn/settings.py; `--cfg job` prints them
   - _self_
   - projection: ternary
   - weighting: elbo
   - method: paper
   - data: simulate4
   - logger: wandb
+  - callbacks: null
   - cluster: null
   - experiment: null
   - override hydra/launcher: stacked
@@ -14,55 +16,10 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
-seed: 0
 shards: null
 
-preprocess:
-  scaling: standard
-  clip: null
-  screen: null
-
-projection:
-  dim: null
-  replicate: 0
-  a: 0.3
-
-model:
-  hidden: 32
-  depth: 1
-  activation: silu
-  prior_std: 1.3
-  fan_in_prior: false
-  init_rho: -6.0
-
-trainer:
-  max_epochs: 1000
-  max_steps: null
-  batch_size: null
-  lr: 0.1
-  final_lr_ratio: 0.05
-  mc_samples: 1
-  kl_weight: 1.0
-  kl_warmup: 0.0
-  accelerator: auto
-  engine: auto
-  memory_gb: null
-
-elbo:
-  tolerance: 0.25
-  max_samples: 512
-
-weighting:
-  folds: 5
-
-averaging:
-  refit: true
-  rule: logits
-  radius: null
-  min_dim: 1
-  max_dim: null
-  search_members: null
-  refit_members: null
+data:
+  val_size: null
 
 hydra:
   # A single run is a sweep of one job, so that it too can resume and use any launcher.
@@ -77,7 +34,7 @@ hydra:
     name: rpvbnn
   callbacks:
     average:
-      _target_: rpvbnn.sweep.callback.AverageCallback
+      _target_: rpvbnn.sweep.hydra.callback.AverageCallback
   help:
     app_name: rpvbnn train
     header: |

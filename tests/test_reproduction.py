@@ -7,7 +7,8 @@ import scipy.io
 
 from benchmarks import reproduce
 from benchmarks.scoring import trials
-from rpvbnn.sweep.config import compose_config, to_settings
+from rpvbnn.sweep.config import to_settings
+from rpvbnn.sweep.hydra.config import compose_config
 
 EXPERIMENTS = sorted(p.stem for p in Path(__file__).parents[1].glob("conf/experiment/*.yaml"))
 
@@ -28,7 +29,9 @@ def shifted(rows, features):
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_experiment_changes_the_config_and_has_valid_settings(name):
-    config = compose_config([f"experiment={name}"])
+    config = compose_config(
+        [f"experiment=[simulate4,{name}]" if name == "published_region" else f"experiment={name}"]
+    )
     assert config != compose_config()
     assert to_settings(config).seed == 0
 

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.scoring.trials import Record, Trials, each_split
-from rpvbnn.data.sources import Data
+from rpvbnn.data.splits import Splits
 from rpvbnn.ensemble.members import Member, MemberResult
 from rpvbnn.ensemble.metrics import score
 from rpvbnn.ensemble.model import Ensemble
@@ -43,7 +43,7 @@ def ablate(trials: Trials, overrides: Sequence[str], splits: int) -> dict[str, l
     return {name: [r["variants"][name] for r in records] for name in records[0]["variants"]}
 
 
-def _split(trials: Trials, data: Data, settings: Settings) -> Record:
+def _split(trials: Trials, data: Splits, settings: Settings) -> Record:
     def compute(_: object) -> Record:
         test = data.test
         scores = {
@@ -56,7 +56,7 @@ def _split(trials: Trials, data: Data, settings: Settings) -> Record:
     return trials.remember(inputs, compute)
 
 
-def _variants(data: Data, settings: Settings) -> Iterator[tuple[str, Ensemble]]:
+def _variants(data: Splits, settings: Settings) -> Iterator[tuple[str, Ensemble]]:
     problem = Problem(data.train, settings)
     runner = _SharingRunner(problem)
     results = runner.run(first_stage(problem))

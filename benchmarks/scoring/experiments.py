@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks.scoring import sets
+from benchmarks.scoring import sets, studies
 from benchmarks.scoring.trials import Record, Trials
-from rpvbnn.data.sources import AbsentDataError, load_data
-from rpvbnn.sweep.config import compose_config
+from rpvbnn.data.sources import load_data
+from rpvbnn.errors import AbsentDataError
+from rpvbnn.sweep.hydra.config import compose_config
 
 SIMULATED = ("simulate1", "simulate2", "simulate3", "simulate4")
 BIOLOGICAL = ("adni", "gli_85", "smk_187")
 IMAGES = tuple(sets.IMAGES)
+PUBLISHED_REGION = "paper, in the published region"
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,14 @@ class Size:
     tables: tuple[str, ...] = ()
     images: tuple[str, ...] = ()
     guided_images: tuple[str, ...] = ()
+    studies: tuple[str, ...] = ()
 
 
 PAPER = Size()
 TWO_CORES = Size(
     images=(
-        "trainer.max_epochs=20",
         "averaging.search_members=8",
-        "averaging.refit_members=4",
+        "averaging.refit_members=2",
         "elbo.max_samples=16",
     )
 )
@@ -43,6 +45,12 @@ QUICK = Size(
         "elbo.max_samples=4",
     ),
     guided_images=("trainer.max_epochs=2", "averaging.refit_members=2"),
+    studies=(
+        "trainer.max_epochs=20",
+        "elbo.max_samples=4",
+        "averaging.refit_members=2",
+        "seed=0,1",
+    ),
 )
 
 
@@ -74,7 +82,7 @@ def run_experiment(
         len(set(rows.train.labels)),
     )
     if name in IMAGES:
-        plans = {method: [*overrides, *size.images] for method in ("vbnn", "paper")}
+        plans = {"vbnn": [*overrides, *size.images]}
         plans["guided"] = [*sets.guided_images(data, name), *size.guided_images]
     else:
         plans = dict.fromkeys(("lasso", "forest", "boosting"), overrides)
@@ -82,6 +90,14 @@ def run_experiment(
         plans["guided"] += ["preprocess.screen=null"]  # it selects within its own folds
     splits = 1 if name in IMAGES else size.splits
     records = {contender: trials.run(contender, plan, splits) for contender, plan in plans.items()}
+    if name in IMAGES:
+        for row, overlays in (
+            ("paper", "protocol"),
+            (PUBLISHED_REGION, "protocol,published_region"),
+        ):
+            study = [f"experiment=[{name},{overlays}]", *overrides[1:], *size.images]
+            records[row] = [studies.best_width(trials.folder, study)]
+        records["guided"] = records.pop("guided")
     return Outcome(config["experiment"], shape, records)
 
 

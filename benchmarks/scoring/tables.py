@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from benchmarks.scoring.experiments import Outcome
+import pandas as pd
+
+from benchmarks.scoring.experiments import PUBLISHED_REGION, Outcome
 from benchmarks.scoring.trials import Record, mean, percent, span
 from benchmarks.timing.markdown import section
 from rpvbnn.evaluation.contenders import TITLES
@@ -31,9 +33,12 @@ def performance(title: str, note: str, outcomes: Iterable[Outcome], scores: Sequ
         if outcome.reason:
             reasons.append(f"\n\n{name} was not run. {outcome.reason}")
         for contender in outcome.records or published:
-            records, row = outcome.records.get(contender), [name, TITLES[contender]]
+            records = outcome.records.get(contender)
+            width = f", width {records[0]['width']}" if records and "width" in records[0] else ""
+            row = [name, TITLES.get(contender, f"RPVBNN ({contender})") + width]
+            figures = published.get("paper" if contender == PUBLISHED_REGION else contender, {})
             for score in scores:
-                row += [_measured(records, score), published.get(contender, {}).get(score, "")]
+                row += [_measured(records, score), figures.get(score, "")]
             rows.append(row)
     header = ["Data", "Method", *(h for score in scores for h in (_COLUMNS[score], "published"))]
     return section(title, note, header, rows) + "".join(reasons)
@@ -51,6 +56,26 @@ def first_columns(runs: Mapping[tuple[str, bool], Sequence[Record]]) -> str:
     ]
     note = f"`experiment=first_columns`; splits: {len(next(iter(runs.values())))}."
     return section("Rotating the first d columns", note, ["Data", "Columns", "Test", "d*"], rows)
+
+
+def sensitivity(studies: Mapping[str, pd.DataFrame], note: str) -> str:
+    def cell(row: pd.Series, score: str, scale: float, digits: int) -> str:
+        mean, sd = (scale * row[f"{score}.{kind}"] for kind in ("mean", "sd"))
+        return f"{mean:.{digits}f} ± {sd:.{digits}f}"
+
+    rows = [
+        [
+            f"`{key}`",
+            f"{row[key]:g}",
+            cell(row, "best_dim", 1, 1),
+            cell(row, "val.log_loss", 1, 3),
+            cell(row, "test.accuracy", 100, 1),
+        ]
+        for key, study in studies.items()
+        for _, row in study.iterrows()
+    ]
+    header = ["Setting", "Value", "d*", "Validation log-loss", "Test accuracy"]
+    return section("Sensitivity", note, header, rows)
 
 
 def _measured(records: Sequence[Record] | None, score: str) -> str:

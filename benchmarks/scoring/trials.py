@@ -12,13 +12,15 @@ import numpy as np
 
 from rpvbnn import __version__
 from rpvbnn.atomic import write_file
-from rpvbnn.data.sources import Data, load_data
+from rpvbnn.data.sources import load_data
+from rpvbnn.data.splits import Splits
 from rpvbnn.evaluation.contenders import run_contender
 from rpvbnn.methods import METHODS
 from rpvbnn.report import dimension_png
 from rpvbnn.report.summary import feature_ranking
 from rpvbnn.settings import Settings
-from rpvbnn.sweep.config import compose_config, to_settings
+from rpvbnn.sweep.config import to_settings
+from rpvbnn.sweep.hydra.config import compose_config
 
 Record = dict[str, Any]
 ALPHA = 0.1
@@ -43,7 +45,7 @@ class Trials:
             write_file(path, json.dumps({**compute(path), "inputs": inputs}))
         return json.loads(path.read_text())
 
-    def _trial(self, contender: str, name: str, data: Data, settings: Settings) -> Record:
+    def _trial(self, contender: str, name: str, data: Splits, settings: Settings) -> Record:
         def compute(path: Path) -> Record:
             print(f"{name}, split {settings.seed + 1}: {contender}", file=sys.stderr, flush=True)
             trial = run_contender(
@@ -67,7 +69,7 @@ class Trials:
 
 def each_split(
     contender: str, overrides: Sequence[str], splits: int
-) -> Iterable[tuple[str, Data, Settings]]:
+) -> Iterable[tuple[str, Splits, Settings]]:
     """The data's name, its rows and the settings, for each split."""
     method = [f"method={contender}"] if contender in METHODS else []
     config = compose_config([*method, *overrides])

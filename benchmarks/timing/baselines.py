@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.timing.work import INIT_RHO, LR, PRIOR_STD, TrainingClock, Work, seconds
-from rpvbnn.network.stack import pad_stack
-from rpvbnn.training.lightning import fit_module
+from rpvbnn.nn.posterior import pad_stack
+from rpvbnn.training.lightning import quiet, run_trainer, trainer_for
 
 
 class Gaussian(nn.Module):
@@ -76,10 +76,6 @@ class Job(pl.LightningModule):
         self.loss, self.x, self.labels = Loss(work, x.shape[1]), x, work.labels
         self.batches = work.batches(steps)
 
-    def spans(self) -> range:
-        """What `fit_module` hands to Lightning as batches: here, single steps."""
-        return range(len(self.batches))
-
     def training_step(self, step: int) -> Tensor:
         rows = self.batches[step]
         return self.loss(self.x[rows], self.labels[rows])
@@ -91,7 +87,9 @@ class Job(pl.LightningModule):
 def lightning_jobs(work: Work, steps: int) -> float:
     clock = TrainingClock(first=1)
     for x in work.inputs:
-        fit_module(Job(work, x, steps + 1), x.device, [clock])
+        with quiet():
+            trainer = trainer_for(x.device, 1, [clock])
+            run_trainer(trainer, Job(work, x, steps + 1), iter(range(steps + 1)))
     return clock.seconds / steps
 
 

@@ -7,17 +7,17 @@ from benchmarks.timing.contest import contest
 from benchmarks.timing.floor import bytes_moved
 from benchmarks.timing.markdown import figure, section
 from benchmarks.timing.options import Options
-from benchmarks.timing.work import TrainingClock, Work, now
+from benchmarks.timing.work import FitClock, Work, now
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.images import load_images
 from rpvbnn.data.simulations import simulate
 from rpvbnn.ensemble.members import Member
 from rpvbnn.ensemble.metrics import score
-from rpvbnn.ensemble.weighing import weigh
+from rpvbnn.ensemble.weights import weigh
 from rpvbnn.methods import method_settings
 from rpvbnn.training.assembly import assemble
+from rpvbnn.training.members import train_members
 from rpvbnn.training.problem import Problem
-from rpvbnn.training.stacks import train_members
 
 
 def report(options: Options) -> str:
@@ -33,7 +33,7 @@ def measure(options: Options, device: str) -> str:
     refits = [Member(2, "ternary", 580 + 21 * index // count, index) for index in range(count)]
     if options.data is not None:
         data = load_images("mnist", options.data, download=False)
-        changes = mnist.SETTINGS | {"trainer.max_epochs": epochs}
+        changes = mnist.settings() | {"trainer.max_epochs": epochs}
         if options.quick:
             changes["elbo.max_samples"] = 2
         stages[f"MNIST's second stage, {epochs} epochs"] = _stage(*data, refits, device, changes)
@@ -72,11 +72,11 @@ def _stage(
     brief = settings.override({"trainer.max_epochs": 1, "elbo.max_samples": 2})
     list(train_members(Problem(train, brief), members[-1:]))  # compiles the kernels, or loads them
 
-    problem, clock, start = Problem(train, settings), TrainingClock(), now()
-    trained = [one for stack in train_members(problem, members, callbacks=[clock]) for one in stack]
+    problem, clock, start = Problem(train, settings), FitClock(), now()
+    trained = [one for stack in train_members(problem, members, observers=[clock]) for one in stack]
     whole = now() - start
     fitted = {result.member: network for result, network in trained}
-    weighing = weigh([result for result, _ in trained], "elbo", problem.targets)
+    weighing = weigh([result for result, _ in trained], settings.weighting, problem.targets)
     model = assemble(problem, [weighing], fitted.__getitem__)
     scores = score(model.predict(test.features, device).probabilities, test.labels, model.classes)
     return [str(len(members)), figure(clock.seconds), figure(whole), f"{scores['accuracy']:.2%}"]

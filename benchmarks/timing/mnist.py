@@ -2,24 +2,24 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.timing.fits import cost_of_fit
 from benchmarks.timing.markdown import figure, section
 from benchmarks.timing.options import Options
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.images import load_images
+from rpvbnn.sweep.config import to_settings
+from rpvbnn.sweep.hydra.config import compose_config
 
-# As in conf/data/mnist.yaml.
-SETTINGS = {
-    "preprocess.scaling": "center",
-    "model.hidden": 64,
-    "trainer.batch_size": 512,
-    "trainer.lr": 0.01,
-}
+
+def settings() -> dict[str, Any]:
+    """Those of `data=mnist`."""
+    return to_settings(compose_config(["data=mnist", "trainer.accelerator=cpu"])).to_dict()
 
 
 def report(options: Options) -> str:
-    changes = SETTINGS | {"trainer.max_epochs": 1, "elbo.max_samples": 2}
+    changes = settings() | {"trainer.max_epochs": 1, "elbo.max_samples": 2}
     if options.quick:
         changes |= {"averaging.search_members": 2, "averaging.refit_members": 2}
     cost = cost_of_fit(partial(_training_rows, options.data), changes)

@@ -2,19 +2,12 @@
 
 import math
 
-import numpy as np
-import torch
-
-from benchmarks.timing.work import INIT_RHO, LR, PRIOR_STD, TrainingClock, Work
-from rpvbnn.ensemble.members import FittedMember, Member
-from rpvbnn.network.autograd import AutogradEngine
-from rpvbnn.network.engine import ProjectedRows
-from rpvbnn.network.layout import Architecture
-from rpvbnn.network.stack import Network
-from rpvbnn.projections.basis import identity
+from benchmarks.timing.work import INIT_RHO, LR, PRIOR_STD, FitClock, Work
+from rpvbnn.data.dataset import Dataset
+from rpvbnn.ensemble.members import Member
 from rpvbnn.settings import Settings
-from rpvbnn.training.lightning import fit_module
-from rpvbnn.training.module import Checkpoint, StackModule
+from rpvbnn.training.members import train_members
+from rpvbnn.training.problem import Problem
 
 
 def stacked_engine(work: Work, steps: int) -> float:
@@ -26,20 +19,15 @@ def stacked_engine(work: Work, steps: int) -> float:
             "model": model | {"prior_std": PRIOR_STD, "init_rho": INIT_RHO},
             "trainer": {"max_epochs": epochs, "batch_size": work.batch_size, "lr": LR},
             "trainer.mc_samples": 1,
+            "trainer.accelerator": work.labels.device.type,
             "elbo.max_samples": 2,
         }
     )
-    architecture = Architecture(settings.model, work.classes)
-    members = [Member(1, "identity", dim, index) for index, dim in enumerate(work.dims)]
-    starts = []
-    for member in members:
-        network = Network.initial(architecture, member.dim, member.seed(0))
-        moments = np.zeros((4, len(network.mu)), dtype=np.float32)
-        fitted = FittedMember(identity(member.dim), network)
-        starts.append(Checkpoint(fitted, moments, 0, np.empty((0, 3))))
-    rows = ProjectedRows(work.inputs, work.labels, torch.ones_like(work.labels).float())
-    module, clock = StackModule(members, starts, rows, architecture, settings), TrainingClock()
-    fit_module(module, work.labels.device, [clock])
-    if isinstance(vars(module).pop("engine"), AutogradEngine):
-        raise SystemExit("The fast engine fell back to autograd; see the warning above.")
-    return clock.seconds / (epochs * module.schedule.batches)
+    widest = max(work.inputs, key=lambda x: x.shape[1])
+    problem = Problem(Dataset(widest.cpu().numpy(), work.labels.cpu().numpy()), settings)
+    members = [Member(1, "gaussian", dim, index) for index, dim in enumerate(work.dims)]
+    clock = FitClock()
+    list(train_members(problem, members, observers=[clock]))
+    if "autograd" in clock.engines:
+        raise SystemExit("The fused engine fell back to autograd; see the warning above.")
+    return clock.seconds / (epochs * math.ceil(len(work.labels) / work.batch_size))

@@ -9,8 +9,9 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from rpvbnn.network.schedule import Schedule
+from rpvbnn.fused.schedule import Schedule
 from rpvbnn.settings import TrainerSettings
+from rpvbnn.training.fits.base import Fit, Observer
 
 PRIOR_STD, INIT_RHO, LR = 1.3, -6.0, 0.01
 
@@ -79,3 +80,17 @@ class TrainingClock(pl.Callback):
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self.seconds += now() - self._start
+
+
+class FitClock(Observer):
+    """Adds up the time of rpvbnn's own fits, without their modules' set-up and final ELBOs."""
+
+    def __init__(self) -> None:
+        self.seconds, self.engines = 0.0, set()
+
+    def start(self, fit: Fit) -> None:
+        self._last = now()
+        self.engines.add(fit.engine)
+
+    def advance(self, fit: Fit) -> None:
+        self.seconds, self._last = self.seconds + now() - self._last, now()

@@ -1,1 +1,3 @@
 name: csv
+# Further arguments of Lightning's CSVLogger.
+csv: {}

@@ -1,5 +1,9 @@
 name: wandb
-mode: offline
-project: rpvbnn
-entity: null
+mode: ${oc.env:WANDB_MODE,offline}
+project: ${oc.env:WANDB_PROJECT,rpvbnn}
+entity: ${oc.env:WANDB_ENTITY,null}
+notes: ${oc.env:WANDB_NOTES,null}
+# Added to those in WANDB_TAGS.
 tags: []
+# Further arguments of wandb.init.
+wandb: {}

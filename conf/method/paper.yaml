@@ -1,2 +1,2 @@
 # @package _global_
-# The values in config.yaml are those of the paper's method.
+# The defaults, in src/rpvbnn/settings.py, are those of the paper's method.

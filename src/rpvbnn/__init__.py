@@ -1,20 +1,21 @@
 """Classification of wide tables by averaging variational Bayesian networks on projections."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rpvbnn.errors import InputError
 
 if TYPE_CHECKING:
     from rpvbnn.estimator import RPVBNNClassifier
+    from rpvbnn.training.module import ProjectionModule
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RPVBNNClassifier", "__version__"]
+__all__ = ["InputError", "ProjectionModule", "RPVBNNClassifier", "__version__"]
+_HOMES = {"ProjectionModule": "rpvbnn.training.module", "RPVBNNClassifier": "rpvbnn.estimator"}
 
 
 def __getattr__(name: str) -> Any:
     # Deferred, so that `rpvbnn --help` and Hydra's plugin scan do not import torch.
-    if name == "RPVBNNClassifier":
-        from rpvbnn.estimator import RPVBNNClassifier
-
-        return RPVBNNClassifier
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

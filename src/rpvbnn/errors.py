@@ -6,3 +6,7 @@ class InputError(ValueError):
 
     Commands print it without a traceback and exit non-zero.
     """
+
+
+class AbsentDataError(InputError):
+    """The data set is not on this machine."""

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,10 +20,12 @@ from rpvbnn.data.dataset import Dataset, Features
 from rpvbnn.ensemble.model import Ensemble, Prediction
 from rpvbnn.ensemble.storage import load_model, save_model
 from rpvbnn.errors import InputError
+from rpvbnn.likelihoods.categorical import ClassWeight
 from rpvbnn.methods import METHODS, method_settings
+from rpvbnn.parts import with_names
 from rpvbnn.settings import Settings, flatten
 from rpvbnn.training.pipeline import fit_ensemble
-from rpvbnn.training.problem import ClassWeight, Problem
+from rpvbnn.training.problem import Problem
 
 # The settings that have a parameter of their own.
 _PARAMETERS = {
@@ -49,7 +51,8 @@ class RPVBNNClassifier(ClassifierMixin, BaseEstimator):
         max_dim: The largest projected dimension to try.
         class_weight: "balanced", or a weight for each class.
         accelerator: "auto", "cpu" or "gpu".
-        settings: Any other settings by their dotted keys, such as {"trainer.lr": 0.01}.
+        settings: Any other settings by their dotted keys, such as {"trainer.lr": 0.01}
+            or {"model._target_": MyNetwork}.
         random_state: An integer or a RandomState. None gives a different fit each time.
 
     Attributes:
@@ -129,16 +132,21 @@ class RPVBNNClassifier(ClassifierMixin, BaseEstimator):
             parameters["random_state"] = self._ensemble.settings.seed
         if isinstance(self.class_weight, Mapping):  # JSON's keys can only be text
             parameters["class_weight"] = list(self.class_weight.items())
-        plain = json.loads(json.dumps(parameters, default=_from_numpy))
+        plain = json.loads(json.dumps(with_names(parameters), default=_from_numpy))
         metadata = {**self._metadata, "parameters": plain}
         save_model(
             self._ensemble, Path(folder).expanduser(), overwrite=overwrite, metadata=metadata
         )
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
-        """Open a model written by `save`, by `rpvbnn fit` or by a sweep."""
-        ensemble, metadata = load_model(Path(folder).expanduser())
+    def load(cls, folder: str | os.PathLike[str], *, trust: Iterable[Any] = ()) -> Self:
+        """Open a model written by `save`, by `rpvbnn fit` or by a sweep.
+
+        Opening imports nothing that the files name. If the model has a network or a projection of
+        your own, list those classes in `trust`.
+        """
+        trust = [trust] if isinstance(trust, str) or callable(trust) else trust
+        ensemble, metadata = load_model(Path(folder).expanduser(), trust)
         parameters = dict(metadata.get("parameters") or _parameters_of(ensemble.settings, metadata))
         if isinstance(parameters["class_weight"], list):
             parameters["class_weight"] = dict(parameters["class_weight"])
@@ -239,7 +247,7 @@ def _parameters_of(settings: Settings, metadata: Mapping[str, Any]) -> dict[str,
 
     def changes_from(method: str) -> dict[str, Any]:
         own = flatten(method_settings(method).to_dict())
-        return {key: value for key, value in wanted.items() if value != own[key]}
+        return {key: value for key, value in wanted.items() if value != own.get(key)}
 
     method = metadata.get("method")
     if not isinstance(method, str) or method not in METHODS:

@@ -1,43 +1,39 @@
-"""The methods, as changes to the default settings. conf/method/ repeats them for Hydra."""
+"""The methods, read from conf/method/ without starting Hydra."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rpvbnn.errors import InputError
-from rpvbnn.settings import Settings
 
-METHODS: dict[str, dict[str, Any]] = {
-    "paper": {},
-    "vbnn": {"projection": {"families": ("identity",)}, "trainer": {"lr": 0.01}},
-    "guided": {
-        "preprocess": {"clip": 4.0},
-        "projection": {
-            "families": (
-                "principal",
-                "variance",
-                "supervised",
-                "ridge",
-                "sparse",
-                "rotation",
-                "principal_rotation",
-            )
-        },
-        "model": {"depth": 2, "prior_std": 1.0, "fan_in_prior": True, "init_rho": -5.0},
-        "trainer": {
-            "max_epochs": 200,
-            "max_steps": 1500,
-            "batch_size": 256,
-            "lr": 0.02,
-            "kl_weight": 0.02,
-        },
-        "elbo": {"max_samples": 16},
-        "weighting": {"name": "held_out"},
-        "averaging": {"rule": "probabilities"},
-    },
-}
+if TYPE_CHECKING:
+    from rpvbnn.settings import Settings
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries conf/ inside the package; a checkout has it at the top.
+CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+METHODS = tuple(sorted(path.stem for path in CONFIG_DIR.glob("method/*.yaml")))
 
 
-def method_settings(method: str, changes: Mapping[str, Any] | None = None) -> Settings:
+def method_settings(method: str, changes: Mapping[str, Any] | None = None) -> "Settings":
     if not isinstance(method, str) or method not in METHODS:
         raise InputError(f"The method must be one of {', '.join(METHODS)}; got {method!r}.")
-    return Settings().override(METHODS[method]).override(changes or {})
+    return _own_settings(method).override(changes or {})
+
+
+@cache
+def _own_settings(method: str) -> "Settings":
+    import yaml
+
+    from rpvbnn.settings import Settings
+
+    def read(group: str, name: str) -> dict[str, Any]:
+        return yaml.safe_load((CONFIG_DIR / group / f"{name}.yaml").read_bytes()) or {}
+
+    settings, own = Settings(), read("method", method)
+    for default in own.pop("defaults", ()):
+        for key, choice in default.items():
+            group = key.removeprefix("override /")
+            settings = settings.override({group: read(group, choice)})
+    return settings.override(own)

@@ -1,174 +1,147 @@
-"""Every setting of a fit, checked on construction. The defaults are those of `method=paper`."""
+"""Every setting of a fit, with its type, default and range. The defaults are `method=paper`'s.
 
-import dataclasses
+Hydra's config, `--set` and the estimator's `settings` all take their keys from here.
+"""
+
 import difflib
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Strict,
+    ValidationError,
+    model_validator,
+)
 
 from rpvbnn.errors import InputError
+from rpvbnn.parts import TARGET, Spec, with_names
 
-ACTIVATIONS = ("sigmoid", "tanh", "relu", "silu")
+Activation = Literal["sigmoid", "tanh", "relu", "silu"]
+ACTIVATIONS: tuple[str, ...] = get_args(Activation)
 
-
-@dataclass(frozen=True, kw_only=True)
-class _Section:
-    key: ClassVar[str]
-
-    def _require(self, name: str, holds: bool, requirement: str) -> None:
-        if not holds:
-            value = getattr(self, name)
-            raise InputError(f"{self.key}{name} must be {requirement}; got {value!r}.")
-
-    def _choice(self, name: str, *choices: object) -> None:
-        listed = ", ".join(map(str, choices))
-        self._require(name, getattr(self, name) in choices, f"one of {listed}")
-
-    def _integer(self, name: str, least: int, *, optional: bool = False) -> None:
-        value = getattr(self, name)
-        if value is None and optional:
-            return
-        whole = isinstance(value, Integral) and not isinstance(value, bool)
-        self._require(name, whole and value >= least, f"an integer of at least {least}")
-        object.__setattr__(self, name, int(value))
-
-    def _number(self, name: str, low: float, high: float = math.inf, *, open: bool = False) -> None:
-        value = getattr(self, name)
-        real = isinstance(value, Real) and math.isfinite(value)
-        inside = real and (low < value < high if open else low <= value <= high)
-        right = ")" if open or high == math.inf else "]"
-        self._require(name, inside, f"a number in {'(' if open else '['}{low}, {high}{right}")
-        object.__setattr__(self, name, float(value))
+_Flag = Annotated[bool, Strict(False)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Families = Annotated[
+    tuple[str, ...],
+    Field(strict=False, min_length=1),
+    AfterValidator(lambda names: tuple(dict.fromkeys(names))),
+]
+# Left out of the config until it is given, so that Hydra adds it with `+`.
+_Part = Annotated[Spec, Field(exclude_if=lambda spec: not spec)]
 
 
-@dataclass(frozen=True, kw_only=True)
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+
+
+class _OpenSection(_Section):
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def extras(self) -> Spec:
+        """The keys that are not ours: a `_target_` and its arguments, or the Trainer's."""
+        return dict(self.model_extra or {})
+
+
 class PreprocessSettings(_Section):
-    key = "preprocess."
-    scaling: str = "standard"
-    clip: float | None = None
-    screen: int | None = None
-
-    def __post_init__(self) -> None:
-        self._choice("scaling", "standard", "center")
-        if self.clip is not None:
-            self._number("clip", 0, open=True)
-        self._integer("screen", 1, optional=True)
+    scaling: Literal["standard", "center"] = "standard"
+    clip: PositiveFloat | None = None
+    screen: PositiveInt | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class ProjectionSettings(_Section):
-    key = "projection."
-    families: tuple[str, ...] = ("ternary",)
-    a: float = 0.3
-
-    def __post_init__(self) -> None:
-        listed = isinstance(self.families, list | tuple) and len(self.families) > 0
-        self._require("families", listed, "a list of projection families")
-        object.__setattr__(self, "families", tuple(dict.fromkeys(self.families)))
-        self._number("a", 0, 1, open=True)
+class ProjectionSettings(_OpenSection):
+    families: _Families = ("ternary",)
+    a: Annotated[float, Field(gt=0, lt=1)] = 0.3
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelSettings(_Section):
-    key = "model."
-    hidden: int = 32
-    depth: int = 1
-    activation: str = "silu"
-    prior_std: float = 1.3
-    fan_in_prior: bool = False
-    init_rho: float = -6.0
-
-    def __post_init__(self) -> None:
-        self._integer("hidden", 1)
-        self._integer("depth", 0)
-        self._choice("activation", *ACTIVATIONS)
-        self._number("prior_std", 0, open=True)
-        self._choice("fan_in_prior", True, False)
-        self._number("init_rho", -20, 20)
+class ModelSettings(_OpenSection):
+    hidden: PositiveInt = 32
+    depth: NonNegativeInt = 1
+    activation: Activation = "silu"
+    prior_std: PositiveFloat = 1.3
+    fan_in_prior: _Flag = False
+    init_rho: Annotated[float, Field(ge=-20, le=20)] = -6.0
+    prior: _Part = {}
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainerSettings(_Section):
-    key = "trainer."
-    max_epochs: int = 1000
-    max_steps: int | None = None
-    batch_size: int | None = None
-    lr: float = 0.1
-    final_lr_ratio: float = 0.05
-    mc_samples: int = 1
-    kl_weight: float = 1.0
-    kl_warmup: float = 0.0
-    accelerator: str = "auto"
-    engine: str = "auto"
-    memory_gb: float | None = None
-
-    def __post_init__(self) -> None:
-        self._integer("max_epochs", 1)
-        self._integer("max_steps", 1, optional=True)
-        self._integer("batch_size", 1, optional=True)
-        self._number("lr", 0, open=True)
-        self._number("final_lr_ratio", 0, 1)
-        self._integer("mc_samples", 1)
-        self._number("kl_weight", 0)
-        self._number("kl_warmup", 0, 1)
-        self._choice("accelerator", "auto", "cpu", "gpu", "cuda")
-        self._choice("engine", "auto", "autograd")
-        if self.memory_gb is not None:
-            self._number("memory_gb", 0, open=True)
+class TrainerSettings(_OpenSection):
+    max_epochs: PositiveInt = 1000
+    max_steps: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    lr: PositiveFloat = 0.1
+    final_lr_ratio: _Share = 0.05
+    mc_samples: PositiveInt = 1
+    kl_weight: NonNegativeFloat = 1.0
+    kl_warmup: _Share = 0.0
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
+    engine: Literal["auto", "autograd"] = "auto"
+    memory_gb: PositiveFloat | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ElboSettings(_Section):
-    key = "elbo."
-    tolerance: float = 0.25
-    max_samples: int = 512
-
-    def __post_init__(self) -> None:
-        self._number("tolerance", 0)
-        self._integer("max_samples", 2)
+    tolerance: NonNegativeFloat = 0.25
+    max_samples: Annotated[int, Field(ge=2)] = 512
 
 
-@dataclass(frozen=True, kw_only=True)
 class WeightingSettings(_Section):
-    key = "weighting."
-    name: str = "elbo"
-    folds: int = 5
-
-    def __post_init__(self) -> None:
-        self._choice("name", "elbo", "equal", "held_out")
-        self._integer("folds", 2)
+    name: Literal["elbo", "equal", "held_out"] = "elbo"
+    folds: Annotated[int, Field(ge=2)] = 5
+    prior: _Part = {}
 
 
-@dataclass(frozen=True, kw_only=True)
 class AveragingSettings(_Section):
-    key = "averaging."
-    refit: bool = True
-    rule: str = "logits"
-    radius: float | None = None
-    min_dim: int = 1
-    max_dim: int | None = None
-    search_members: int | None = None
-    refit_members: int | None = None
+    refit: _Flag = True
+    rule: Literal["logits", "probabilities"] = "logits"
+    radius: NonNegativeFloat | None = None
+    lower_radius: NonNegativeFloat | None = None
+    upper_radius: NonNegativeFloat | None = None
+    neighborhood: Annotated[tuple[PositiveInt, PositiveInt], Strict(False)] | None = None
+    min_dim: PositiveInt = 1
+    max_dim: PositiveInt | None = None
+    search_members: PositiveInt | None = None
+    refit_members: PositiveInt | None = None
+    refit_hidden: PositiveInt | None = None
 
-    def __post_init__(self) -> None:
-        self._choice("refit", True, False)
-        self._choice("rule", "logits", "probabilities")
-        if self.radius is not None:
-            self._number("radius", 0)
-        self._integer("min_dim", 1)
-        self._integer("max_dim", self.min_dim, optional=True)
-        self._integer("search_members", 1, optional=True)
-        self._integer("refit_members", 1, optional=True)
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.max_dim is not None and self.max_dim < self.min_dim:
+            raise ValueError(
+                f"max_dim must be at least min_dim, {self.min_dim}; got {self.max_dim}"
+            )
+        if self.neighborhood and self.neighborhood[0] > self.neighborhood[1]:
+            raise ValueError(f"neighborhood must be [low, high]; got {list(self.neighborhood)}")
+        radii = (self.radius, self.lower_radius, self.upper_radius)
+        if self.neighborhood and radii != (None, None, None):
+            raise ValueError("neighborhood leaves nothing for a radius to set; give only one")
+        return self
 
 
-@dataclass(frozen=True, kw_only=True)
+class Point(_Section):
+    """The two keys of `projection` that say which member a Hydra job trains."""
+
+    dim: PositiveInt | None = None
+    replicate: NonNegativeInt = 0
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(f"projection.{_explain(error.errors()[0])}") from None
+
+
 class Settings(_Section):
-    """The sections carry the names of the Hydra config's groups; docs/configuration.md has both."""
+    """The sections carry the names of the Hydra config's; docs/configuration.md explains them."""
 
-    key = ""
-    seed: int = 0
+    seed: NonNegativeInt = 0
     preprocess: PreprocessSettings = PreprocessSettings()
     projection: ProjectionSettings = ProjectionSettings()
     model: ModelSettings = ModelSettings()
@@ -176,25 +149,30 @@ class Settings(_Section):
     elbo: ElboSettings = ElboSettings()
     weighting: WeightingSettings = WeightingSettings()
     averaging: AveragingSettings = AveragingSettings()
-
-    def __post_init__(self) -> None:
-        self._integer("seed", 0)
+    module: _Part = {}
+    optimizer: _Part = {}
+    scheduler: _Part = {}
+    callbacks: _Part = {}
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        """Plain values, with any class given by its name."""
+        return with_names(self.model_dump())
 
     def override(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with `changes`, whose keys are nested (as in `to_dict`) or dotted."""
-        flat, known = flatten(changes), flatten(self.to_dict())
-        for key in flat.keys() - known.keys():
-            closest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
-            raise InputError(f"There is no setting {key!r}; did you mean {closest!r}?")
-        fields: dict[str, Any] = {"seed": flat.pop("seed", self.seed)}
-        for section in {key.partition(".")[0] for key in flat}:
-            prefix = f"{section}."
-            values = {k.removeprefix(prefix): v for k, v in flat.items() if k.startswith(prefix)}
-            fields[section] = dataclasses.replace(getattr(self, section), **values)
-        return dataclasses.replace(self, **fields)
+        """A checked copy with `changes`, whose keys are nested (as in `to_dict`) or dotted."""
+        try:
+            settings = self.model_validate(merged(self.model_dump(), changes))
+        except ValidationError as error:
+            raise InputError(_explain(error.errors()[0])) from None
+        for name in ("projection", "model"):
+            if (extras := getattr(settings, name).extras) and TARGET not in extras:
+                raise InputError(no_such_setting(f"{name}.{next(iter(extras))}"))
+        return settings
+
+    def model_in(self, stage: int) -> ModelSettings:
+        """The second stage may have a width of its own."""
+        hidden = self.averaging.refit_hidden
+        return self.model.model_copy(update={"hidden": hidden} if stage == 2 and hidden else {})
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -206,3 +184,38 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def merged(nested: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `nested` with `changes`, whose keys are nested or dotted."""
+    result = dict(nested)
+    for key, value in changes.items():
+        name, _, rest = str(key).partition(".")
+        if rest or isinstance(value, Mapping):
+            old = result.get(name)
+            result[name] = merged(
+                old if isinstance(old, Mapping) else {}, {rest: value} if rest else value
+            )
+        else:  # a search over parameters hands in NumPy's numbers
+            result[name] = value.item() if getattr(value, "shape", None) == () else value
+    return result
+
+
+def no_such_setting(key: str, *others: str) -> str:
+    known = [*flatten(Settings().to_dict()), *others]
+    closest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
+    return f"There is no setting {key!r}; did you mean {closest!r}?"
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key, given = ".".join(part for part in error["loc"] if isinstance(part, str)), error["input"]
+    if error["type"] == "extra_forbidden":
+        return no_such_setting(next(iter(flatten({key: given})), key))
+    if error["type"] == "value_error":
+        return f"{key}.{error['ctx']['error']}."
+    if error["type"] == "dict_type":
+        return f"{key} takes a class and its arguments, as in {key}.{TARGET}=NAME; got {given!r}."
+    if error["type"] == "model_type":
+        return f"{key} is a section of settings; name one of its keys."
+    requirement = error["msg"].partition("should ")[2].replace("tuple", "list") or "be complete"
+    return f"{key} must {requirement}; got {given!r}."

@@ -1,18 +1,23 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from rpvbnn import InputError
-from rpvbnn.data.preprocessing import Preprocessor, class_separation
+from rpvbnn.data.preprocessing import Preprocessor
+from rpvbnn.likelihoods import Categorical
 from rpvbnn.settings import PreprocessSettings
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(3, np.arange(1, 9), (60, 8))
 LABELS = np.arange(60) % 2
+class_separation = Categorical.numbered(3).separation
+SEPARATION = partial(class_separation, targets=LABELS)
 
 
 def scaled(x, **settings):
-    return Preprocessor.learn(x, LABELS, PreprocessSettings(**settings)).apply(x, np.float64)
+    return Preprocessor.learn(x, SEPARATION, PreprocessSettings(**settings)).apply(x, np.float64)
 
 
 def test_standard_scaling_is_the_z_score():
@@ -28,7 +33,7 @@ def test_centring_keeps_the_ratios_of_deviations():
 def test_constant_features_and_missing_values_become_zero():
     x = X.copy()
     x[:, 0], x[:, 1], x[5, 2] = 0.1, np.nan, np.nan
-    preprocessor = Preprocessor.learn(x, LABELS, PreprocessSettings())
+    preprocessor = Preprocessor.learn(x, SEPARATION, PreprocessSettings())
     assert not preprocessor.apply(X, np.float64)[:, :2].any()
     np.testing.assert_allclose(
         preprocessor.apply(x, np.float64)[:, 2],
@@ -52,4 +57,14 @@ def test_separation_is_welchs_t_squared_and_beyond_two_classes_f():
 def test_screening_keeps_the_shifted_features():
     x = X.copy()
     x[:, [1, 6]] += 20 * LABELS[:, None]
-    assert Preprocessor.learn(x, LABELS, PreprocessSettings(screen=2)).columns.tolist() == [1, 6]
+    assert Preprocessor.learn(x, SEPARATION, PreprocessSettings(screen=2)).columns.tolist() == [
+        1,
+        6,
+    ]
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 2, 2], [0, 0, 0, 0, 0, 1]])
+def test_a_perfect_feature_leads_and_a_constant_one_scores_nothing(labels):
+    x = np.c_[np.full(6, 0.1), X[:6, 0], 0.3 * np.array(labels) + 0.1]
+    constant, noise, perfect = class_separation(x, np.array(labels))
+    assert 0 == constant < noise < 1e6 < perfect < np.inf

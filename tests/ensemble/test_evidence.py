@@ -32,7 +32,12 @@ def test_a_dimension_scores_its_mean_weight():
     ],
 )
 def test_neighborhoods(best, radius, largest, expected):
-    assert evidence.neighborhood(best, radius, largest) == expected
+    assert evidence.neighborhood(best, radius, radius, largest) == expected
+
+
+def test_the_two_radii_are_independent():
+    assert evidence.neighborhood(10, 0.3, 0.6, 500) == (7, 16)
+    assert evidence.neighborhood(10, None, 0, 500) == (5, 10)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.ensemble.weighing import Targets
+from rpvbnn.ensemble.targets import Targets
 from rpvbnn.errors import InputError
 from rpvbnn.evaluation import logistic
 from rpvbnn.evaluation.baselines import BASELINES
 from rpvbnn.evaluation.comparison import compare
 from rpvbnn.evaluation.contenders import run_contender
+from rpvbnn.likelihoods import Categorical
 from rpvbnn.methods import method_settings
 from rpvbnn.settings import Settings
 
@@ -28,15 +29,19 @@ def test_the_working_set_reaches_the_lasso_optimum(c, monkeypatch):
     monkeypatch.setattr(logistic, "_WORKING_SET", 2)
     data = blobs(60, 400, gap=1)
     x, y = data.features, data.labels
-    predicted = logistic.LassoPath(x, y, np.ones(60)).fit(c)(x)[:, 1]
+    predicted = logistic.WideLasso(c).fit(x, y, np.ones(60)).predict_proba(x)[:, 1]
     # At the optimum, the steepest slope of the loss along any feature equals the penalty's.
     assert c * np.abs((predicted - y) @ x).max() == pytest.approx(1, abs=0.1)
 
 
 def test_ridge_in_the_span_of_the_rows_is_ridge(monkeypatch):
-    monkeypatch.setattr(logistic, "_best_c", lambda *arguments: 0.05)
     data, new = blobs(30, 200, classes=3), blobs(20, 200, seed=1, classes=3).features
-    targets = Targets(data.labels, np.ones(30, np.float32), data.folds(5, 0))
+    monkeypatch.setattr(
+        logistic, "_RIDGE_CS", np.array([0.005 * np.linalg.norm(data.features) ** 2])
+    )
+    targets = Targets(
+        Categorical.numbered(3), data.labels, np.ones(30, np.float32), data.folds(5, 0)
+    )
     expected = LogisticRegression(C=0.05, tol=1e-8).fit(data.features, data.labels)
     predicted = logistic.ridge(data.features, targets, 0)(new)
     np.testing.assert_allclose(predicted, expected.predict_proba(new), atol=2e-3)

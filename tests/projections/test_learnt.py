@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from rpvbnn.likelihoods import Categorical
 from rpvbnn.projections import pilot, principal
 from rpvbnn.projections.basis import BasisProjection, identity
 from rpvbnn.projections.families import LEARNT, make_projection
@@ -18,7 +19,9 @@ def guide(x, labels, rows=None, units=None):
     rows = np.arange(len(x)) if rows is None else rows
     units = np.ones(x.shape[1]) if units is None else units
     weights = np.ones(len(rows), dtype=np.float32)
-    return Guide(x, rows, labels.astype(np.int64)[rows], weights, 2, units, seed=0)
+    return Guide(
+        x, rows, labels.astype(np.int64)[rows], weights, Categorical.numbered(2), units, seed=0
+    )
 
 
 def matrix(projection, features):

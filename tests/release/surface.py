@@ -73,7 +73,7 @@ def flags():
 def config(*overrides):
     import yaml
 
-    return leaves(yaml.safe_load(printed("train", *overrides, "--cfg", "job")))
+    return leaves(yaml.safe_load(printed("train", *overrides, "--cfg", "job", "--resolve")))
 
 
 def outputs(folder):

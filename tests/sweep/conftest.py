@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from rpvbnn.sweep import outputs
+from rpvbnn.sweep.folder import outputs
 from rpvbnn.sweep.main import train
 
 SMALL = [
@@ -90,16 +90,16 @@ def whole(tmp_path_factory):
 
 @pytest.fixture
 def trained(monkeypatch):
-    """The members and first epoch of each stack that Lightning is given from now on."""
-    from rpvbnn.training import stacks
+    """The members and first epoch of each fit from now on."""
+    from rpvbnn.training.fits.base import Fit
 
-    seen, fit = [], stacks.fit_module
+    seen, run = [], Fit.run
 
-    def spy(module, *rest):
-        seen.append((list(module.members), module.epoch))
-        fit(module, *rest)
+    def spy(fit, observers):
+        seen.append((list(fit.members), fit.epoch))
+        run(fit, observers)
 
-    monkeypatch.setattr(stacks, "fit_module", spy)
+    monkeypatch.setattr(Fit, "run", spy)
     return seen
 
 
@@ -114,7 +114,7 @@ def spawn(can_isolate):
     """Starts `main` in a real process, forked from one that has done the slow imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["rpvbnn.sweep.merge", "rpvbnn.training.stacks", "rpvbnn.network.cpu.engine"]
+        ["rpvbnn.sweep.merge", "rpvbnn.sweep.worker", "rpvbnn.fused.cpu.engine"]
     )
     started = []
 

@@ -6,10 +6,10 @@ import pytest
 
 from rpvbnn.cli import average
 from rpvbnn.errors import InputError
-from rpvbnn.network.elbo import Elbo
-from rpvbnn.sweep.manifest import read_manifest, write_manifest
+from rpvbnn.nn.elbo import Elbo
+from rpvbnn.sweep.folder.manifest import read_manifest, write_manifest
+from rpvbnn.sweep.folder.store import Store
 from rpvbnn.sweep.merge import average_folders
-from rpvbnn.sweep.store import Store
 
 
 def command(*arguments):

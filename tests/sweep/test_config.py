@@ -6,10 +6,11 @@ import pytest
 
 from rpvbnn.errors import InputError
 from rpvbnn.io import ReadOptions
-from rpvbnn.methods import METHODS, method_settings
-from rpvbnn.projections.families import check_families
+from rpvbnn.methods import CONFIG_DIR, METHODS, method_settings
+from rpvbnn.projections.families import chosen_families
 from rpvbnn.settings import Settings, flatten
-from rpvbnn.sweep.config import CONFIG_DIR, compose_config, composed, to_settings
+from rpvbnn.sweep.config import to_settings
+from rpvbnn.sweep.hydra.config import compose_config, composed
 from rpvbnn.sweep.main import main
 
 
@@ -24,10 +25,9 @@ def test_a_methods_config_equals_its_settings(method):
     assert flatten(Settings().to_dict()).keys() <= flatten(config).keys()
 
 
-def test_every_method_has_a_config_and_every_projection_config_a_family():
-    assert choices("method") == sorted(METHODS)
+def test_every_projection_config_names_a_family():
     for name in choices("projection"):
-        check_families(to_settings(compose_config([f"projection={name}"])).projection)
+        chosen_families(to_settings(compose_config([f"projection={name}"])).projection)
 
 
 def test_the_command_line_wins_over_the_method():
@@ -103,7 +103,40 @@ def test_a_launcher_that_is_not_installed_names_its_extra(monkeypatch):
         ("projection.replicate=-1", "projection.replicate must be"),
         ("projection.families=[tertiary]", "no projection family 'tertiary'"),
         ("-m trainer.lr=0.1,-1", "trainer.lr must be"),
-        ("logger.mode=maybe", "offline or online"),
+        ("logger.mode=maybe", "offline, online or disabled"),
+        ("+trainer.gradient_clip=1", "did you mean 'trainer.gradient_clip_val'"),
+        ("trainer.precision=64", "write +trainer.precision"),
+        ("+trainer.devices=2", "hydra/launcher spreads"),
+        ("+trainer.precision=7", "The Trainer refuses"),
+        ("+model._target_=torch.nn.Linaer", "cannot import torch.nn.Linaer"),
+        ("+model._target_=rpvbnn.ProjectionModule", "Use module._target_"),
+        ("+model._target_=tests.parts.TooWide", "has 5 outputs, but 2 classes need 1 or 2"),
+        (
+            "+model._target_=rpvbnn.nn.BayesMLP +model.hiden=3",
+            "unexpected keyword argument 'hiden'",
+        ),
+        (
+            "+model._target_=torch.nn.Linear +model.prior._target_=rpvbnn.nn.GaussianPrior",
+            "no effect",
+        ),
+        ("+model.prior._target_=rpvbnn.nn.ScaleMixture", "cannot import rpvbnn.nn.ScaleMixture "),
+        ("+model.prior.pi=0.2", "model.prior needs a class"),
+        ("+optimizer._target_=torch.optim.RMSProp", "cannot import torch.optim.RMSProp"),
+        ("+optimizer.momentum=0.9", "unexpected keyword argument 'momentum'"),
+        ("+scheduler._target_=torch.optim.lr_scheduler.StepLR", "step_size"),
+        ("+callbacks.a._target_=nowhere.Spy", "cannot import nowhere.Spy"),
+        ("+callbacks.a._target_=builtins.dict", "must be a pytorch_lightning.Callback"),
+        ("callbacks=early_stopping", "val/log_loss needs validation rows"),
+        ("+projection._target_=tests.parts.transposed", "matrix of shape"),
+        ("+projection._target_=tests.parts.Forgetful", "must keep its state in buffers"),
+        ("+module._target_=tests.parts.Doubling", "predicts otherwise"),
+        ("+data._target_=builtins.dict", "not a pytorch_lightning.LightningDataModule"),
+        ("+data._target_=tests.parts.Blobs data.embedding=axes", "unexpected keyword argument"),
+        ("+logger._target_=pytorch_lightning.loggers.CsvLogger", "cannot import"),
+        ("+logger.colour=red", "no key 'logger.colour'"),
+        ("+weighting.prior._target_=torch.distributions.Poisson", "weighting.prior cannot"),
+        ("data.val_size=2", "data.val_size must lie between"),
+        ("-m trainer.lr=interval(0.1,1)", "hydra/sweeper=optuna"),
         ("shards=0", "shards must be"),
         ("seed=(", "Cannot read"),
         ("seed=${nowhere}", "nowhere"),

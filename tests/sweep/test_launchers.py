@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from rpvbnn.ensemble.members import Member
-from rpvbnn.sweep.dispatch import cut_shards
-from rpvbnn.sweep.stacked import count_workers
+from rpvbnn.sweep.hydra.dispatch import cut_shards
+from rpvbnn.sweep.hydra.stacked import count_workers
 
 slow = pytest.mark.slow
 slurm = pytest.mark.skipif("RPVBNN_TEST_SLURM" not in os.environ, reason="submits jobs to SLURM")

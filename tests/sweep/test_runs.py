@@ -7,7 +7,8 @@ from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.sources import load_data
 from rpvbnn.ensemble.storage import load_model
 from rpvbnn.sweep import sweep
-from rpvbnn.sweep.config import compose_config, to_settings
+from rpvbnn.sweep.config import to_settings
+from rpvbnn.sweep.hydra.config import compose_config
 from rpvbnn.sweep.main import main
 from rpvbnn.sweep.summary import beats_majority
 from rpvbnn.training.pipeline import fit_ensemble

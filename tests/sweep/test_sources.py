@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rpvbnn.data.sources import AbsentDataError, load_data
-from rpvbnn.errors import InputError
+from rpvbnn.data.sources import load_data
+from rpvbnn.errors import AbsentDataError, InputError
 
 
 @pytest.fixture

@@ -12,12 +12,13 @@ import pandas as pd
 import pytest
 
 from rpvbnn.errors import InputError
-from rpvbnn.sweep import checkpoints, stacked, store
-from rpvbnn.sweep.folder import locked
+from rpvbnn.sweep.folder import checkpoints, store
+from rpvbnn.sweep.folder.claim import locked
+from rpvbnn.sweep.hydra import stacked
 from rpvbnn.sweep.main import main
 from rpvbnn.sweep.merge import average_folders
-from rpvbnn.training import stacks
-from rpvbnn.training.module import StackModule
+from rpvbnn.training import members as training
+from rpvbnn.training.fits.base import Fit
 
 GUIDED = ("method=guided", "projection=supervised", "projection.dim=2,5", "weighting.folds=2")
 
@@ -30,17 +31,17 @@ def copied(run, whole):
 
 @pytest.fixture
 def once(monkeypatch):
-    """Calls `action` in the middle of the first step that reaches `epoch` in `stage`."""
+    """Calls `action` at the end of the first step that reaches `epoch` in `stage`."""
 
     def arrange(action, *, stage, epoch):
-        step, pending = StackModule.training_step, [action]
+        advance, pending = Fit.advance, [action]
 
-        def training_step(module, epochs):
-            if pending and module.members[0].stage == stage and epochs.stop >= epoch:
+        def acting(fit, reached):
+            if pending and fit.members[0].stage == stage and reached >= epoch:
                 pending.pop()()
-            step(module, epochs)
+            advance(fit, reached)
 
-        monkeypatch.setattr(StackModule, "training_step", training_step)
+        monkeypatch.setattr(Fit, "advance", acting)
 
     return arrange
 
@@ -143,7 +144,7 @@ def test_files_of_no_sweep_are_not_overwritten(run):
 
 def test_a_newer_or_damaged_manifest_is_refused(copied):
     path = copied.folder / "sweep.json"
-    path.write_text(json.dumps({"format_version": 2}))
+    path.write_text(json.dumps({"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade rpvbnn"):
         copied.train()
     path.write_text('{"format_')
@@ -182,14 +183,14 @@ def test_a_full_disk_loses_no_result(run, whole, trained, monkeypatch, capsys):
 
 
 def test_failed_jobs_are_all_listed_and_the_rest_can_be_averaged(run, monkeypatch, capsys):
-    fit = stacks.fit_module
+    fit = Fit.run
 
     def flaky(module, *rest):
         if module.members[0].name in ("s1-ternary-d2-r0", "s1-ternary-d9-r0"):
             raise RuntimeError(f"no memory for {module.members[0].dim}")
         fit(module, *rest)
 
-    monkeypatch.setattr(stacks, "fit_module", flaky)
+    monkeypatch.setattr(Fit, "run", flaky)
     assert fails(run, "shards=4") == 1
     message = capsys.readouterr().err
     for part in ("no memory for 2", "no memory for 9", "To resume", "--allow-missing"):
@@ -204,13 +205,13 @@ def test_failed_jobs_are_all_listed_and_the_rest_can_be_averaged(run, monkeypatc
 
 
 def test_a_launcher_that_gives_up_is_reported_with_what_is_missing(run, monkeypatch, capsys):
-    run_jobs = stacked.run_jobs
+    run_jobs = stacked.run_tickets
 
-    def lose_the_second(jobs, workers):
-        run_jobs(jobs[:1], workers)
+    def lose_the_second(task, jobs, workers):
+        run_jobs(task, jobs[:1], workers)
         raise RuntimeError("a worker was killed")
 
-    monkeypatch.setattr(stacked, "run_jobs", lose_the_second)
+    monkeypatch.setattr(stacked, "run_tickets", lose_the_second)
     assert fails(run, "shards=2") == 1
     message = capsys.readouterr().err
     assert "no result (s1-ternary-d9-r0, s1-ternary-d14-r0)" in message
@@ -225,18 +226,18 @@ def test_a_failed_group_does_not_hold_up_the_others(run, once):
 
 
 def test_a_diverging_member_gets_no_weight_and_spares_its_stack(run, whole, monkeypatch):
-    initial = stacks._initial_state
+    build = training.build_module
 
-    def poisoned(problem, member):
-        state = initial(problem, member)
+    def poisoned(problem, member, projection):
+        module = build(problem, member, projection)
         if member.name == "s1-ternary-d5-r0":
-            state.fitted.network.mu[0] = np.inf
-        return state
+            module.network.layers[-1].bias_mu.data[0] = np.inf
+        return module
 
-    monkeypatch.setattr(stacks, "_initial_state", poisoned)
+    monkeypatch.setattr(training, "build_module", poisoned)
     members = run.train("averaging.refit=false").members
     assert run.summary["diverged"] == ["s1-ternary-d5-r0"]
-    assert "diverged" in run.summary["warnings"][-1]
+    assert any("diverged" in warning for warning in run.summary["warnings"])
     assert members.diverged.tolist() == [False, True, False, False]
     assert members.weight[1] == 0
     assert members.elbo[[0, 2, 3]].equals(whole.members.elbo[[0, 2, 3]])
@@ -245,7 +246,7 @@ def test_a_diverging_member_gets_no_weight_and_spares_its_stack(run, whole, monk
 @pytest.mark.slow
 def test_a_sweep_killed_at_random_points_ends_with_the_same_elbos(runs, spawn):
     longer = ("trainer.max_epochs=1500", "trainer.memory_gb=0.00006")  # several stacks a stage
-    prelude = "from rpvbnn.sweep import checkpoints; checkpoints._LEAST_SECONDS = 0.01"
+    prelude = "from rpvbnn.sweep.folder import checkpoints; checkpoints._LEAST_SECONDS = 0.01"
 
     def start(run):
         process = spawn(run, *longer, prelude=prelude)

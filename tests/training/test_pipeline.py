@@ -7,6 +7,7 @@ from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.simulations import simulate
 from rpvbnn.ensemble.metrics import score
 from rpvbnn.methods import method_settings
+from rpvbnn.nn.architecture import sample_outputs
 from rpvbnn.training.pipeline import MemoryRunner, average, fit_ensemble
 from rpvbnn.training.plan import first_stage
 from rpvbnn.training.problem import Problem
@@ -85,7 +86,14 @@ def test_the_averaging_rules_and_the_entropies(make_problem, rule):
     scaled = torch.from_numpy(model.preprocessor.apply(x, np.float64))
     logits = torch.cat(
         [
-            c.fitted.sample_logits(problem.architecture, c.fitted.projection.apply(scaled), c.draws)
+            model.likelihood.link(
+                sample_outputs(
+                    model.architecture.restore(c.fitted.posterior).double(),
+                    c.fitted.projection.apply(scaled),
+                    c.fitted.posterior.seed,
+                    c.draws,
+                )
+            )
             for c in model.components
         ]
     )

@@ -1,8 +1,10 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from rpvbnn import InputError
+from rpvbnn.ensemble.storage import load_model, save_model
 from rpvbnn.training.pipeline import fit_ensemble
 from rpvbnn.training.plan import first_stage, members_at
 
@@ -24,7 +26,7 @@ def test_a_guided_job_has_every_family_on_every_fold(make_problem):
     assert pairs == {(f, fold) for f in problem.settings.projection.families for fold in range(5)}
 
 
-@pytest.mark.parametrize("dim", [0, 13, 2.5, "a"])
+@pytest.mark.parametrize("dim", [0, 13])
 def test_an_impossible_dimension(make_problem, dim):
     with pytest.raises(InputError, match="from 1 to the number of features, 12"):
         members_at(make_problem(), dim)
@@ -34,3 +36,30 @@ def test_an_impossible_dimension(make_problem, dim):
 def test_max_dim_caps_both_stages(make_problem, cap, largest):
     problem = make_problem(averaging__max_dim=cap, averaging__refit_members=4)
     assert fit_ensemble(problem).findings.members.dim.max() == largest
+
+
+def test_a_neighbourhood_given_outright_needs_no_search(make_problem):
+    findings = fit_ensemble(make_problem(averaging__neighborhood=[3, 5])).findings
+    assert Counter(findings.members.dim) == {3: 6, 4: 5, 5: 5}
+    assert (set(findings.members.stage), findings.neighborhood) == ({2}, (3, 5))
+    with pytest.raises(InputError, match=r"averaging\.neighborhood must be .* 12; got 13"):
+        fit_ensemble(make_problem(averaging__neighborhood=[3, 13]))
+
+
+def test_the_radii_and_the_width_shape_the_second_stage_only(make_problem, tmp_path):
+    changes = {
+        "averaging__lower_radius": 0,
+        "averaging__upper_radius": 2,
+        "averaging__refit_members": 3,
+    }
+    plain, wide = (
+        fit_ensemble(make_problem(**changes, averaging__refit_hidden=h)) for h in (None, 5)
+    )
+    best, first = wide.findings.best_dim, plain.findings.members.stage == 1
+    assert wide.findings.neighborhood == (best, min(3 * best, 12))
+    assert wide.findings.members[first].equals(plain.findings.members[first])
+    save_model(wide, tmp_path / "model")
+    opened = load_model(tmp_path / "model")[0]
+    posterior = opened.components[0].fitted.posterior
+    assert len(posterior.mu) == (posterior.dim + 1) * 5 + 5 + 1
+    np.testing.assert_array_equal(*(m.predict(np.eye(12)).probabilities for m in (wide, opened)))

@@ -1,1 +1,1 @@
-"""Hydra imports this package at the start of every program, so it imports rpvbnn lazily."""
+"""Hydra imports this package at the start of every program, so it imports nothing heavy."""

@@ -1,4 +1,4 @@
-"""`hydra/launcher=stacked`: trains each job's members together, on this machine."""
+"""`hydra/launcher=stacked`: trains many jobs' modules together, on this machine."""
 
 from collections.abc import Sequence
 
@@ -15,11 +15,11 @@ class StackedLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        self._accelerator = config.trainer.accelerator
+        self._run = hydra_context, config, task_function
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from rpvbnn.sweep.stacked import count_workers, run_jobs
+        from rpvbnn.sweep.hydra.stacked import launch
 
-        return run_jobs(job_overrides, count_workers(self._workers, self._accelerator))
+        return launch(*self._run, job_overrides, initial_job_idx, self._workers)

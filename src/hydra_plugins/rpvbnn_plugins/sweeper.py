@@ -1,4 +1,4 @@
-"""`hydra/sweeper=grouped`: Hydra's grid, composed once for all the members that share settings."""
+"""The sweepers `grouped` and `optuna`, which compose the config once for all of a group's jobs."""
 
 from collections.abc import Mapping
 
@@ -8,15 +8,27 @@ from omegaconf import DictConfig
 
 
 class GroupedSweeper(Sweeper):
+    """Hydra's grid."""
+
     def __init__(self, params: Mapping[str, str] | None = None) -> None:
         self._params = [f"{key}={value}" for key, value in (params or {}).items()]
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        self._context, self._config = hydra_context, config
+        self._run = hydra_context, config, task_function
 
     def sweep(self, arguments: list[str]) -> None:
-        from rpvbnn.sweep.search import search
+        from rpvbnn.sweep.hydra.search import search
 
-        search(self._context, self._config, [*self._params, *arguments])
+        search(*self._run, [*self._params, *arguments])
+
+
+class OptunaSweeper(GroupedSweeper):
+    def __init__(self, n_trials: int, seed: int, params: Mapping[str, str] | None = None) -> None:
+        super().__init__(params)
+
+    def sweep(self, arguments: list[str]) -> None:
+        from rpvbnn.sweep.hydra.optuna_search import optimise
+
+        optimise(*self._run, [*self._params, *arguments])

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rpvbnn import __version__
-from rpvbnn.cli import average, evaluate, fit, inspect, predict
+from rpvbnn.cli import average, evaluate, fit, inspect, predict, rerun
 from rpvbnn.errors import InputError
 
 _COMMANDS = {
@@ -22,6 +22,7 @@ _COMMANDS = {
     "predict": (predict, "classify new samples with a saved model"),
     "evaluate": (evaluate, "score the method and the usual classifiers on repeated splits"),
     "average": (average, "average a sweep's members again, or merge several sweeps"),
+    "rerun": (rerun, "repeat a run from what it recorded, and say what differs"),
 }
 _EXAMPLE = """\
 example:

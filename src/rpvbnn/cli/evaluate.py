@@ -13,11 +13,11 @@ from rpvbnn.cli.fit_options import add_fit_options, fit_settings
 from rpvbnn.cli.table_options import add_table_options
 from rpvbnn.errors import InputError
 from rpvbnn.methods import method_settings
-from rpvbnn.settings import Settings
 
 if TYPE_CHECKING:
     from rpvbnn.data.dataset import Dataset
     from rpvbnn.evaluation.comparison import Comparison
+    from rpvbnn.settings import Settings
 
 _BASELINES = ("ridge", "lasso", "forest", "boosting", "vbnn")
 
@@ -108,19 +108,19 @@ def run(args: argparse.Namespace) -> None:
     print("\n" + "\n\n".join(paragraphs))
 
 
-def _contenders(args: argparse.Namespace) -> dict[str, Settings]:
+def _contenders(args: argparse.Namespace) -> dict[str, "Settings"]:
     """--set changes the method alone, but all contenders share its preprocessing."""
     names = [] if args.baselines == "none" else args.baselines.replace(",", " ").split()
     for name in set(names) - set(_BASELINES):
         raise InputError(f"There is no baseline {name!r}; choose from {','.join(_BASELINES)}.")
     own = fit_settings(args, args.method)
     shared = method_settings("vbnn", {"trainer.accelerator": args.accelerator})
-    shared = replace(shared, preprocess=own.preprocess)
+    shared = shared.override({"preprocess": own.preprocess})
     return {args.method: own} | {name: shared for name in names if name != args.method}
 
 
 def _compare(
-    data: "Dataset", contenders: dict[str, Settings], args: argparse.Namespace
+    data: "Dataset", contenders: dict[str, "Settings"], args: argparse.Namespace
 ) -> "Comparison":
     from rpvbnn.evaluation.comparison import compare
     from rpvbnn.evaluation.contenders import TITLES

@@ -1,11 +1,13 @@
 """The flags of the commands that fit."""
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rpvbnn.errors import InputError
 from rpvbnn.methods import METHODS, method_settings
-from rpvbnn.settings import Settings, flatten
+
+if TYPE_CHECKING:
+    from rpvbnn.settings import Settings
 
 
 def add_fit_options(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +44,11 @@ def add_accelerator_option(parser: Any) -> None:
     )
 
 
-def fit_settings(args: argparse.Namespace, method: str) -> Settings:
+def fit_settings(args: argparse.Namespace, method: str) -> "Settings":
     """The method's settings, as the flags change them."""
     from omegaconf import OmegaConf
+
+    from rpvbnn.settings import flatten
 
     changes = {"seed": args.seed, "trainer.accelerator": args.accelerator}
     for assignment in args.set:

@@ -28,7 +28,7 @@ class Dataset:
         groups = None if self.groups is None else self.groups[rows]
         return type(self)(features, self.labels[rows], groups)
 
-    def split(self, test_size: float, seed: int) -> tuple[Self, Self]:
+    def split(self, test_size: float, seed: int, purpose: str = "testing") -> tuple[Self, Self]:
         """Stratified (training, test) rows. A class of one row, or one group, stays in training."""
         from sklearn.model_selection import train_test_split
 
@@ -43,8 +43,8 @@ class Dataset:
         except ValueError as error:
             raise InputError(
                 f"{len(strata)} {'rows' if self.groups is None else 'groups'} in "
-                f"{len(set(strata))} classes are too few to set {test_size:.0%} aside for testing. "
-                "Check that the label is a class, or merge rare classes."
+                f"{len(set(strata))} classes are too few to set {test_size:.0%} aside for "
+                f"{purpose}. Check that the label is a class, or merge rare classes."
             ) from error
         if self.groups is None:
             return self.take(np.r_[train, np.setdiff1d(units, shared)]), self.take(test)

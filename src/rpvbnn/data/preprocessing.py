@@ -1,6 +1,6 @@
 """Imputation, scaling and FAIR screening, all learnt from the training rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -25,8 +25,12 @@ class Preprocessor:
 
     @classmethod
     def learn(
-        cls, x: NDArray[np.floating], labels: NDArray[np.int64], settings: PreprocessSettings
+        cls,
+        x: NDArray[np.floating],
+        separation: Callable[[NDArray[np.floating]], NDArray[np.float64]],
+        settings: PreprocessSettings,
     ) -> Self:
+        """Screening keeps the columns to which `separation` gives the highest scores."""
         moments = [_moments(x[:, block]) for block in column_blocks(x)]
         mean, deviation = np.concatenate(moments, axis=1)
         if not np.isfinite(mean + deviation).all():
@@ -42,7 +46,8 @@ class Preprocessor:
         whole = cls(np.arange(x.shape[1]), mean, deviation, factor, limit)
         if settings.screen is None or settings.screen >= x.shape[1]:
             return whole
-        scores = class_separation(whole.apply(x, np.float32), labels)
+        scaled = whole.apply(x, np.float32)
+        scores = np.concatenate([separation(scaled[:, block]) for block in column_blocks(scaled)])
         keep = np.sort(np.argsort(-scores, kind="stable")[: settings.screen])
         return cls(keep, mean[keep], deviation[keep], factor[keep], limit[keep])
 
@@ -54,26 +59,6 @@ class Preprocessor:
             scaled[np.isnan(scaled)] = 0
             out[:, block] = scaled.clip(-self.limit[block], self.limit[block])
         return out
-
-
-def class_separation(x: NDArray[np.floating], labels: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Each feature's squared Welch t, or its F beyond two classes (FAIR: Fan and Fan, 2008)."""
-    classes, counts = np.unique(labels, return_counts=True)
-    sizes = counts[:, None]
-    scores = np.empty(x.shape[1])
-    for block in column_blocks(x):
-        groups = [x[labels == c, block].astype(np.float64) for c in classes]
-        means = np.stack([group.mean(0) for group in groups])  # (classes, block)
-        squares = np.stack([group.var(0) for group in groups]) * sizes
-        if len(classes) == 2:
-            between = (means[0] - means[1]) ** 2
-            within = (squares / np.maximum(sizes - 1, 1) / sizes).sum(0)
-        else:
-            centred = means - np.average(means, axis=0, weights=counts)
-            between = (sizes * centred**2).sum(0) / max(len(classes) - 1, 1)
-            within = squares.sum(0) / max(len(labels) - len(classes), 1)
-        scores[block] = between / (within + 1e-12)
-    return scores
 
 
 def column_blocks(x: NDArray[np.floating]) -> Iterator[slice]:

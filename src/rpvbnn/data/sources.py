@@ -1,142 +1,138 @@
-"""From the `data` config, as a plain mapping, to training and test rows."""
+"""From the `data` config, as a plain mapping, to a data module and its rows."""
 
-import hashlib
-import json
-import re
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from numbers import Real
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pytorch_lightning as pl
+import torch
 
-from rpvbnn.data import images
+from rpvbnn import parts
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.data.labelled import to_dataset
-from rpvbnn.data.simulations import simulate
+from rpvbnn.data.modules import (
+    READ_OPTIONS,
+    TABLES,
+    ImageData,
+    RowsDataModule,
+    SimulationData,
+    TableData,
+)
+from rpvbnn.data.splits import TEST_SIZE, Source, Splits
 from rpvbnn.errors import InputError
-from rpvbnn.io import ReadOptions, read_table
+from rpvbnn.io import ReadOptions
+from rpvbnn.nn.noise import seeded
 
-_SIMULATIONS = ("simulate1", "simulate2", "simulate3", "simulate4")
-_IMAGE_SETS = ("mnist", "fashion_mnist")
-_FEATURE_SELECTION_SETS = "https://jundongl.github.io/scikit-feature/datasets.html"
-_WHERE_TO_GET = {
-    "file": "Check data.path.",
-    "gli_85": f"Download GLI_85.mat from {_FEATURE_SELECTION_SETS}, and set data.path to it.",
-    "smk_187": f"Download SMK_CAN_187.mat from {_FEATURE_SELECTION_SETS}, and set data.path to it.",
-    "adni": "Apply for access at https://adni.loni.usc.edu, export a table with a row for each "
-    "subject, and set data.path and data.label.",
+_MODULES: dict[str, type[RowsDataModule]] = {
+    **{f"simulate{number}": SimulationData for number in range(1, 5)},
+    **dict.fromkeys(("mnist", "fashion_mnist"), ImageData),
+    **dict.fromkeys(TABLES, TableData),
 }
-_READ_OPTIONS = tuple(field.name for field in fields(ReadOptions))
-_TEST_SIZE = 0.3
-_CELLS_HASHED_AT_ONCE = 1 << 22
+_KEYS = {
+    SimulationData: ("seed", "embedding", "shuffle", "test_size"),
+    ImageData: ("root", "download"),
+    TableData: ("path", *READ_OPTIONS, "test_size"),
+}
+# What the chosen file of the `data` group leaves in the config beside a `_target_`.
+_LEFT_OVER = {
+    "seed": 0,
+    "embedding": "rotated",
+    "shuffle": True,
+    "download": True,
+    **asdict(ReadOptions()),
+}
+_HOOKS = (
+    "train_dataloader",
+    "val_dataloader",
+    "test_dataloader",
+    "on_before_batch_transfer",
+    "on_after_batch_transfer",
+)
 
 
-class AbsentDataError(InputError):
-    """The data set is not on this machine."""
-
-
-@dataclass(frozen=True, eq=False)
-class Data:
-    train: Dataset
-    test: Dataset
-    notes: tuple[str, ...]  # on how it was read
-    hash: str  # of all rows
-    train_hash: str
-
-
-def load_data(config: Mapping[str, Any], seed: int) -> Data:
+def load_data(config: Mapping[str, Any], seed: int) -> Splits:
     """`seed` draws the split. The image sets keep their standard one."""
+    if parts.TARGET in config:
+        return _own_data(config, seed)
     name, options = config.get("name"), {k: v for k, v in config.items() if k != "name"}
-    if name in _IMAGE_SETS:
-        _check_keys(name, options, "root", "download")
-        train, test = _images(name, options)
-        return _hashed(train, test, ("The standard training and test images.",))
-    test_size = options.pop("test_size", _TEST_SIZE)
-    if not isinstance(test_size, Real) or not 0 < float(test_size) < 1:
-        raise InputError(f"data.test_size must lie between 0 and 1; got {test_size!r}.")
-    recipe = None
-    if name in _SIMULATIONS:
-        _check_keys(name, options, "seed", "embedding", "shuffle")
-        options = {"seed": 0, "embedding": "rotated", "shuffle": True, **options}
-        rows, notes = _simulation(name, options)
-        recipe = json.dumps([name, options], sort_keys=True)
-    elif name in _WHERE_TO_GET:
-        _check_keys(name, options, "path", *_READ_OPTIONS)
-        rows, notes = _table(name, options)
-    else:
-        known = ", ".join([*_SIMULATIONS, *_IMAGE_SETS, *_WHERE_TO_GET])
-        raise InputError(f"data.name must be one of {known}; got {name!r}.")
-    train, test = rows.split(float(test_size), seed % 2**32)
-    split = f"{len(test)} of {len(rows)} rows were set aside for testing, stratified by class."
-    return _hashed(train, test, (*notes, split), recipe)
-
-
-def _check_keys(name: str, options: Mapping[str, Any], *known: str) -> None:
+    if name not in _MODULES:
+        raise InputError(f"data.name must be one of {', '.join(_MODULES)}; got {name!r}.")
+    known = (*_KEYS[_MODULES[name]], "val_size")
     for key in options.keys() - set(known):
         raise InputError(f"data={name} has no key {key!r}; it takes {', '.join(known)}.")
+    return _MODULES[name](name=name, split_seed=seed, **options).splits  # type: ignore[call-arg]
 
 
-def _simulation(name: str, options: Mapping[str, Any]) -> tuple[Dataset, tuple[str, ...]]:
-    if type(options["seed"]) is not int or options["seed"] < 0:
-        raise InputError(f"data.seed must be an integer of at least 0; got {options['seed']!r}.")
-    if not isinstance(options["shuffle"], bool):
-        raise InputError(f"data.shuffle must be true or false; got {options['shuffle']!r}.")
-    return simulate(name, **options), (f"Simulated rows, drawn with data.seed={options['seed']}.",)
+def _own_data(config: Mapping[str, Any], seed: int) -> Splits:
+    target, spec = parts.locate("data", config[parts.TARGET]), dict(config)
+    takes, ours = (
+        parts.open_parameters(target),
+        isinstance(target, type) and issubclass(target, RowsDataModule),
+    )
+    if spec.get("name") in _MODULES and not (ours and issubclass(target, _MODULES[spec["name"]])):  # type: ignore[arg-type]
+        del spec["name"]
+    sizes = {
+        key: spec.pop(key, None)
+        for key in ("test_size", "val_size")
+        if key not in takes or spec.get(key) is None
+    }
+    spec = {
+        key: value
+        for key, value in spec.items()
+        if key in takes or not (value in (None, []) or _LEFT_OVER.get(key, ...) == value)
+    }
+    with seeded(seed):
+        module = parts.build("data", spec, split_seed=seed)
+        if not isinstance(module, pl.LightningDataModule):
+            raise InputError(
+                f"data: {parts.name_of(target)} is not a pytorch_lightning.LightningDataModule."
+            )
+        if ours and all(
+            getattr(type(module), hook) is getattr(RowsDataModule, hook) for hook in _HOOKS
+        ):
+            return module.splits  # type: ignore[attr-defined]
+        with parts.blaming(f"data: {type(module).__name__} cannot be read"):
+            source = _through_loaders(module)
+    if source.test is not None and sizes.get("test_size") not in (None, TEST_SIZE):
+        raise InputError(
+            f"{type(module).__name__} has test rows of its own. Leave data.test_size unset."
+        )
+    return Splits.of(source, sizes.get("test_size") or TEST_SIZE, sizes.get("val_size"), seed)
 
 
-def _images(name: str, options: Mapping[str, Any]) -> tuple[Dataset, Dataset]:
-    root = Path(str(options.get("root") or "data")).expanduser()
-    try:
-        return images.load_images(name, root, download=options.get("download", True))
-    except InputError as error:
-        if images.find_files(name, root):
-            raise
-        raise AbsentDataError(str(error)) from error
+def _through_loaders(module: pl.LightningDataModule) -> Source:
+    """One pass over each loader that it defines."""
 
+    def rows(kind: str) -> Dataset | None:
+        hook = f"{kind}_dataloader"
+        if getattr(type(module), hook) is getattr(
+            pl.LightningDataModule, hook
+        ) and hook not in vars(module):
+            return None
+        if kind != "val":
+            module.setup("fit" if kind == "train" else kind)
+        loader = getattr(module, hook)()
+        if getattr(loader, "drop_last", False):
+            warnings.warn(
+                f"{hook} drops its last batch, so those rows are never used.", stacklevel=2
+            )
+        batches = [
+            module.on_after_batch_transfer(module.on_before_batch_transfer(batch, 0), 0)
+            for batch in (() if loader is None else loader)
+        ]
+        if any(not isinstance(batch, list | tuple) or len(batch) != 2 for batch in batches):
+            raise InputError(f"data: the batches of {hook} must be pairs of (x, y).")
+        if not batches:
+            return None
+        x = torch.cat([torch.as_tensor(x).flatten(1) for x, _ in batches])
+        labels = np.concatenate([np.asarray(y).reshape(len(y)) for _, y in batches])
+        if labels.dtype.kind == "f" and (labels % 1).any():
+            raise InputError(f"data: the labels of {hook} have decimals, so they are no classes.")
+        return Dataset((x if x.dtype == torch.float64 else x.float()).numpy(), labels)
 
-def _table(name: str, options: dict[str, Any]) -> tuple[Dataset, tuple[str, ...]]:
-    given = options.pop("path", None)
-    if given is None:
-        raise InputError(f"data={name} needs data.path, the table to read.")
-    path = Path(str(given)).expanduser()
-    if not path.exists():
-        raise AbsentDataError(f"There is no file {path}. {_WHERE_TO_GET[name]}")
-    try:
-        table = read_table(path, ReadOptions(**options), need_labels=True)
-        rows = to_dataset(table)
-    except InputError as error:
-        raise InputError(_with_config_keys(str(error))) from error
-    return rows, tuple(map(_with_config_keys, table.notes))
-
-
-def _with_config_keys(message: str) -> str:
-    """The reader names the flags of `rpvbnn fit`; here they are `data.*` keys."""
-    for option in _READ_OPTIONS:
-        message = re.sub(rf"--{option.replace('_', '-')}(?![\w-])", f"data.{option}", message)
-    return message
-
-
-def _hashed(
-    train: Dataset, test: Dataset, notes: tuple[str, ...], recipe: str | None = None
-) -> Data:
-    train_hash, test_hash = _hash(train, recipe), _hash(test, recipe)
-    both = hashlib.sha256((train_hash + test_hash).encode()).hexdigest()
-    return Data(train, test, notes, both, train_hash)
-
-
-def _hash(rows: Dataset, recipe: str | None) -> str:
-    """A simulation's last bits vary with the processor, so its recipe stands for its values."""
-    table = rows.features
-    groups = None if rows.groups is None else rows.groups.tolist()
-    described = [recipe, table.shape, rows.labels.tolist(), groups]
-    if isinstance(table, pd.DataFrame):
-        described += [list(table.columns), table.select_dtypes(exclude="number").to_dict("list")]
-        table = table.select_dtypes("number").to_numpy()
-    digest = hashlib.sha256(json.dumps(described, default=str).encode())
-    if recipe is None:
-        for block in np.array_split(table, 1 + table.size // _CELLS_HASHED_AT_ONCE):
-            digest.update(block.tobytes())
-    return digest.hexdigest()
+    module.prepare_data()
+    train, validation, test = rows("train"), rows("val"), rows("test")
+    if train is None:
+        raise InputError(f"data: {type(module).__name__} gives no training rows.")
+    return Source(train, test, validation, (f"The rows of {type(module).__name__}'s loaders.",))

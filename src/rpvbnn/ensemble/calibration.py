@@ -1,17 +1,11 @@
-"""Temperature scaling, and conformal prediction sets from held-out probabilities."""
+"""Conformal prediction sets from held-out probabilities."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from rpvbnn.errors import InputError
-
-
-def rescale(logits: Tensor, scale: float, log_prior: Tensor) -> Tensor:
-    """Stretch logits (..., classes) about the class frequencies, which a scale of 0 predicts."""
-    return log_prior + scale * (logits - log_prior)
 
 
 def prediction_sets(

@@ -4,15 +4,37 @@ import math
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+
+from rpvbnn.errors import InputError
+from rpvbnn.parts import Spec, blaming, factory
 
 
 def elbo_weights(elbos: ArrayLike) -> NDArray[np.float64]:
-    """softmax(ELBO) under a uniform prior. A diverged member's NaN gets no weight."""
+    """softmax(ELBO), to which any log-prior has been added. A diverged member's NaN gets none."""
     values = np.asarray(elbos, dtype=np.float64)
-    values = np.where(np.isfinite(values), values, -np.inf)
-    weights = np.exp(values - values.max())
-    return weights / weights.sum()
+    return softmax(np.where(np.isfinite(values), values, -np.inf))
+
+
+def log_prior_over(dims: ArrayLike, spec: Spec) -> NDArray[np.float64]:
+    """The log-prior of a member of each dimension, up to a constant. Without a spec it is uniform.
+
+    The spec names a distribution of `torch.distributions`, or a function of the dimension.
+    """
+    values = torch.tensor(np.asarray(dims), dtype=torch.float64)
+    if not spec:
+        return np.zeros(len(values))
+    make = factory("weighting.prior", spec)
+    with blaming("weighting.prior cannot weigh these dimensions"):
+        if isinstance(make.func, type):
+            log_prior = make().log_prob(values).numpy()
+        else:
+            log_prior = np.array([make(int(dim)) for dim in values], dtype=np.float64)
+    if np.isnan(log_prior).any() or not np.isfinite(log_prior.max()):
+        raise InputError("weighting.prior must give log-probabilities, and not all of them -inf.")
+    return log_prior
 
 
 def effective_members(weights: ArrayLike) -> float:
@@ -26,10 +48,12 @@ def dimension_posterior(dims: ArrayLike, weights: ArrayLike) -> dict[int, float]
     return {int(dim): float(mass) for dim, mass in (means / means.sum()).items()}
 
 
-def neighborhood(best: int, radius: float | None, largest: int) -> tuple[int, int]:
-    """[⌊d(1 - v)⌋, ⌈d(1 + v)⌉] within 1..largest. By default v = min(0.5, 10 / d)."""
-    reach = min(best / 2, 10) if radius is None else round(best * radius, 9)
-    return max(1, math.floor(best - reach)), min(largest, math.ceil(best + reach))
+def neighborhood(
+    best: int, lower: float | None, upper: float | None, largest: int
+) -> tuple[int, int]:
+    """[⌊d(1 - v₁)⌋, ⌈d(1 + v₂)⌉] within 1..largest. By default a radius is min(0.5, 10 / d)."""
+    down, up = (min(best / 2, 10) if v is None else round(best * v, 9) for v in (lower, upper))
+    return max(1, math.floor(best - down)), min(largest, math.ceil(best + up))
 
 
 def credible_interval(posterior: dict[int, float], mass: float = 0.9) -> tuple[int, int]:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rpvbnn.ensemble.calibration import rescale
 from rpvbnn.ensemble.evidence import elbo_weights
 from rpvbnn.ensemble.members import Member
+from rpvbnn.ensemble.targets import Targets
+from rpvbnn.likelihoods import Likelihood
 from rpvbnn.seeds import generator
 
 _SCALES = np.geomspace(1 / 16, 4, 19)
@@ -30,39 +31,48 @@ class Ranking:
 
 
 def rank_candidates(
-    logits: Sequence[NDArray[np.float32]],
+    outputs: Sequence[NDArray[np.float32]],
     candidates: Sequence[Member],
-    labels: NDArray[np.int64],
-    row_weights: NDArray[np.float32],
-    folds: NDArray[np.int64],
-    log_prior: NDArray[np.float64],
+    targets: Targets,
+    dim_prior: NDArray[np.float64] | None = None,
 ) -> Ranking:
-    """`logits` holds each candidate's held-out draws, of shape (draws, rows, classes)."""
-    truth = (slice(None), np.arange(len(labels)), labels)
-    likelihood = np.stack([_predictive(z, _SCALES, log_prior)[truth] for z in logits])
-    scores = np.log(likelihood.clip(1e-12)) * row_weights  # (candidates, scales, rows)
+    """`outputs` holds each candidate's held-out draws, of shape (draws, rows, width).
+
+    `dim_prior` is the user's log-prior of each candidate's dimension. Without it, the weights take
+    all dimensions as equally likely, and the choice of the best one takes a prior of 1/d.
+    """
+    likelihood, folds = targets.likelihood, targets.folds
+    scores = np.stack([targets.log_scores(_predictive(z, _SCALES, likelihood)) for z in outputs])
+    scores = scores * targets.scoring_weights  # (candidates, scales, rows)
     # Every family has the same prior mass, however many dimensions it tries.
     sizes = Counter(candidate.family for candidate in candidates)
     prior = -np.log([sizes[candidate.family] for candidate in candidates])
-    held_out = np.zeros((len(labels), len(log_prior)))
+    if dim_prior is None:
+        dim_prior = -np.log([candidate.dim for candidate in candidates])
+    else:
+        prior += dim_prior
+    held_out = np.zeros(_predictive(outputs[0], _SCALES[:1], likelihood).shape[1:])
     for fold in np.unique(folds):
         unseen = folds == fold
         weights, picks = _fit(scores @ ~unseen, prior)
-        for z, weight, pick in zip(logits, weights, picks, strict=True):
-            held_out[unseen] += weight * _predictive(z[:, unseen], _SCALES[[pick]], log_prior)[0]
+        for z, weight, pick in zip(outputs, weights, picks, strict=True):
+            held_out[unseen] += (
+                weight * _predictive(z[:, unseen], _SCALES[[pick]], likelihood, torch.float64)[0]
+            )
     weights, picks = _fit(scores.sum(-1), prior)
     best = scores[np.arange(len(picks)), picks]
-    dims = np.array([candidate.dim for candidate in candidates])
-    held_out /= held_out.sum(1, keepdims=True)
-    return Ranking(weights, _SCALES[picks], -best.mean(1), _best_shares(best, dims), held_out)
+    return Ranking(weights, _SCALES[picks], -best.mean(1), _best_shares(best, dim_prior), held_out)
 
 
 def _predictive(
-    logits: NDArray[np.float32], scales: NDArray[np.float64], log_prior: NDArray[np.float64]
-) -> NDArray[np.float32]:
-    """Probabilities (scales, rows, classes), averaged over the draws."""
-    z, prior = torch.from_numpy(logits), torch.from_numpy(log_prior).float()
-    means = [rescale(z, scale, prior).softmax(-1).mean(0) for scale in scales.tolist()]
+    outputs: NDArray[np.float32],
+    scales: NDArray[np.float64],
+    likelihood: Likelihood,
+    dtype: torch.dtype = torch.float32,
+) -> NDArray[np.floating]:
+    """Shape (scales, rows, k), averaged over the draws."""
+    z = torch.from_numpy(outputs).to(dtype)
+    means = [likelihood.predictive(likelihood.rescale(z, s)).mean(0) for s in scales.tolist()]
     return torch.stack(means).numpy()
 
 
@@ -75,9 +85,11 @@ def _fit(
     return elbo_weights(prior + _TEMPERING * totals[np.arange(len(picks)), picks]), picks
 
 
-def _best_shares(scores: NDArray[np.float64], dims: NDArray[np.int64]) -> NDArray[np.float64]:
-    """A Bayesian bootstrap of held-out log-likelihoods (candidates, rows), under a 1/d prior."""
+def _best_shares(
+    scores: NDArray[np.float64], log_prior: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """A Bayesian bootstrap of held-out log-likelihoods (candidates, rows)."""
     rng = generator("bootstrap")
     totals = [scores @ rng.exponential(size=scores.shape[1]) for _ in range(_BOOTSTRAPS)]
-    winners = (np.array(totals) - np.log(dims)).argmax(1)
-    return np.bincount(winners, minlength=len(dims)) / _BOOTSTRAPS
+    winners = (np.array(totals) + log_prior).argmax(1)
+    return np.bincount(winners, minlength=len(scores)) / _BOOTSTRAPS

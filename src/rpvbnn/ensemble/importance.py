@@ -4,24 +4,28 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from rpvbnn.ensemble.members import FittedMember
-from rpvbnn.network.layout import Architecture
-from rpvbnn.network.sensitivity import input_gradients
-from rpvbnn.network.stack import BayesianStack
+from rpvbnn.likelihoods import Likelihood
+from rpvbnn.nn.architecture import Architecture
+from rpvbnn.nn.noise import seeded
+from rpvbnn.nn.sensitivity import input_gradients
 
 _TOP_FEATURES = 20
 
 
-def sensitivity(member: FittedMember, architecture: Architecture, x: Tensor) -> NDArray[np.float64]:
-    """The root mean square slope of the logits along each feature of `x` (rows, features)."""
-    stack = BayesianStack(architecture, [member.network])
-    gradients = input_gradients(stack, member.projection.apply(x))
-    # R has the gradients' outer product, in at most `dim` rows.
-    return member.projection.pull_back(torch.linalg.qr(gradients, mode="r").R).sqrt().numpy()
+def sensitivity(
+    member: FittedMember, architecture: Architecture, likelihood: Likelihood, x: Tensor
+) -> NDArray[np.float64]:
+    """The root mean square slope along each feature of `x` (rows, features), at mean weights."""
+    network = architecture.restore(member.posterior).to(x)
+    with seeded(member.posterior.seed):
+        gradients = input_gradients(
+            lambda z: likelihood.contrasts(likelihood.link(network(z))), member.projection.apply(x)
+        )
+    return member.projection.squared_slopes(x, gradients).sqrt().numpy()
 
 
 def stability(importances: Sequence[NDArray[np.float64]], features: int) -> NDArray[np.float64]:

@@ -1,21 +1,16 @@
 """The records of one member: which it is, how it scored, and what it learnt."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from rpvbnn.network.elbo import Elbo
-from rpvbnn.network.layout import Architecture
-from rpvbnn.network.noise import PREDICTION_DRAWS
-from rpvbnn.network.stack import BayesianStack, Network
-from rpvbnn.projections.families import Projection
+from rpvbnn.nn.elbo import Elbo
+from rpvbnn.nn.posterior import Posterior
+from rpvbnn.projections.base import Projection
 from rpvbnn.seeds import derive_seed
-
-_ACTIVATIONS_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,10 @@ class MemberResult:
     member: Member
     elbo: Elbo
     curve: NDArray[np.float64]  # (points, 3): epoch, log-likelihood, KL
-    held_out: NDArray[np.float32] | None  # logits (draws, rows of its fold, classes)
+    held_out: NDArray[np.float32] | None  # outputs (draws, rows of its fold, classes)
+    # At the curve's points, by the names of the scores; none without validation rows.
+    validation: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    engine: str | None = None  # cpu, gpu or autograd; the first release kept no record
 
     @property
     def diverged(self) -> bool:
@@ -60,16 +58,15 @@ class MemberResult:
 @dataclass(frozen=True, eq=False)
 class FittedMember:
     projection: Projection
-    network: Network
+    posterior: Posterior
 
-    @torch.no_grad()
-    def sample_logits(self, architecture: Architecture, inputs: Tensor, draws: int) -> Tensor:
-        """Logits (draws, rows, classes) for projected `inputs` (rows, dim).
 
-        The draws are the same at every call, so a row's prediction never varies.
-        """
-        stack = BayesianStack(architecture, [self.network]).to(inputs)
-        weights = stack.sample(range(PREDICTION_DRAWS, PREDICTION_DRAWS + draws))
-        width = max(self.network.dim, architecture.model.hidden)
-        blocks = inputs.split(max(1, _ACTIVATIONS_AT_ONCE // (draws * width)))
-        return torch.cat([stack(block[None], weights)[:, 0] for block in blocks], dim=1)
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """A member's whole state under Adam, for any engine. Its noise follows from the epoch."""
+
+    fitted: FittedMember
+    moments: NDArray[np.float32]  # (4, size)
+    epoch: int
+    curve: NDArray[np.float64]  # (points so far, 3): epoch, log-likelihood, KL
+    validation: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)

@@ -15,16 +15,20 @@ def score(
 
     The AUC is None when the rows hold a single class.
     """
-    from sklearn.metrics import roc_auc_score
+    from sklearn import metrics
 
-    truth = labels[:, None] == classes  # (rows, classes)
-    correct = classes[probabilities.argmax(1)] == labels
-    mixed = np.flatnonzero(truth.any(0) & ~truth.all(0))
-    aucs = [roc_auc_score(truth[:, c], probabilities[:, c]) for c in mixed]
-    own = (probabilities * truth).sum(1).clip(_SMALLEST_PROBABILITY)
+    # Labels that the model does not know count as one more class, which it never predicts.
+    matches = labels[:, None] == classes
+    truth = np.where(matches.any(1), matches.argmax(1), len(classes))
+    predicted, present = probabilities.argmax(1), np.unique(truth)
+    own = (probabilities * matches).sum(1).clip(_SMALLEST_PROBABILITY)
+    mixed = present[present < len(classes)] if len(present) > 1 else present[:0]
+    aucs = [metrics.roc_auc_score(truth == c, probabilities[:, c]) for c in mixed]
     return {
-        "accuracy": float(correct.mean()),
-        "balanced_accuracy": float(np.mean([correct[labels == c].mean() for c in set(labels)])),
+        "accuracy": float(metrics.accuracy_score(truth, predicted)),
+        "balanced_accuracy": float(
+            metrics.recall_score(truth, predicted, labels=present, average="macro")
+        ),
         "auc": float(np.mean(aucs)) if aucs else None,
         "log_loss": float(-np.log(own).mean()),
     }

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rpvbnn.data.dataset import Features
+from rpvbnn.data.inputs import encode
 from rpvbnn.data.preprocessing import Preprocessor
 from rpvbnn.data.schema import FeatureSchema
 from rpvbnn.devices import resolve_device
-from rpvbnn.ensemble.calibration import prediction_sets, rescale
+from rpvbnn.ensemble.calibration import prediction_sets
 from rpvbnn.ensemble.evidence import credible_interval, effective_members
 from rpvbnn.ensemble.members import FittedMember
-from rpvbnn.errors import InputError
-from rpvbnn.network.layout import Architecture
+from rpvbnn.likelihoods import Categorical, Likelihood
+from rpvbnn.nn.architecture import Architecture, sample_outputs
+from rpvbnn.projections.basis import project_all
 from rpvbnn.settings import Settings
 
 _CELLS_AT_ONCE = 1 << 24
@@ -78,12 +80,25 @@ class Prediction:
 @dataclass(frozen=True, eq=False)
 class Ensemble:
     settings: Settings
-    classes: NDArray[Any]
-    log_prior: NDArray[np.float64]  # (classes,)
+    likelihood: Likelihood
     schema: FeatureSchema
     preprocessor: Preprocessor
     components: tuple[Component, ...]
     findings: Findings
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        return cast(Categorical, self.likelihood).classes
+
+    @property
+    def log_prior(self) -> NDArray[np.float64]:
+        return cast(Categorical, self.likelihood).log_prior
+
+    @property
+    def architecture(self) -> Architecture:
+        """That of the last stage, whose members these are."""
+        stage = int(self.findings.members["stage"].max())
+        return Architecture(self.settings.model_in(stage), self.likelihood.outputs)
 
     @property
     def effective_members(self) -> float:
@@ -109,43 +124,23 @@ class Ensemble:
         return prediction_sets(probabilities, held_out.own if held_out else None, alpha)
 
     def _average(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        architecture = Architecture(self.settings.model, len(self.classes))
-        log_prior = torch.tensor(self.log_prior).to(x)
-        mean_logits, mixture = x.new_zeros(2, len(x), len(self.classes))
-        aleatoric = x.new_zeros(len(x))
-        for component in self.components:
-            fitted = component.fitted
-            logits = fitted.sample_logits(architecture, fitted.projection.apply(x), component.draws)
-            logits = rescale(logits, component.scale, log_prior)  # (draws, rows, classes)
-            probabilities = logits.softmax(-1)
-            mean_logits += component.weight * logits.mean(0)
-            mixture += component.weight * probabilities.mean(0)
-            aleatoric += component.weight * _entropy(probabilities).mean(0)
-        by_logits = self.settings.averaging.rule == "logits"
-        return mean_logits.softmax(-1) if by_logits else mixture, _entropy(mixture), aleatoric
+        likelihood, architecture = self.likelihood, self.architecture
+        mean_outputs = mixture = aleatoric = x.new_zeros(())
+        projected = project_all((c.fitted.projection for c in self.components), x)
+        for component, inputs in zip(self.components, projected, strict=True):
+            posterior = component.fitted.posterior
+            network = architecture.restore(posterior).to(x)
+            raw = sample_outputs(network, inputs, posterior.seed, component.draws)
+            outputs = likelihood.rescale(likelihood.link(raw), component.scale)
+            draws = likelihood.predictive(outputs)  # (draws, rows, k)
+            mean_outputs = mean_outputs + component.weight * outputs.mean(0)
+            mixture = mixture + component.weight * draws.mean(0)
+            aleatoric = aleatoric + component.weight * likelihood.uncertainty(draws).mean(0)
+        by_outputs = self.settings.averaging.rule == "logits"
+        predictive = likelihood.predictive(mean_outputs) if by_outputs else mixture
+        return predictive, likelihood.uncertainty(mixture), aleatoric
 
 
 def draws_for(weight: float) -> int:
     """More posterior draws for the members that count for more."""
     return min(max(math.ceil(256 * weight), 8), 64)
-
-
-def encode(schema: FeatureSchema, features: Features) -> NDArray[np.floating]:
-    """The numeric matrix (rows, encoded features), with NaN where a value is missing."""
-    if isinstance(features, np.ndarray) and features.shape[1] != len(schema.names):
-        raise InputError(
-            f"The model takes {len(schema.names)} features; got {features.shape[1]}. "
-            "Pass a DataFrame to have them matched by name."
-        )
-    if isinstance(features, np.ndarray) and schema.named:
-        features = pd.DataFrame(features, columns=list(schema.names), copy=False)
-    encoded = schema.encode(features) if isinstance(features, pd.DataFrame) else features
-    if np.isinf(encoded).any():
-        row, column = np.argwhere(np.isinf(encoded))[0]
-        name = schema.encoded_names[column]
-        raise InputError(f"Row {row + 1} has an infinite value for {name}; mark it as missing.")
-    return encoded
-
-
-def _entropy(probabilities: Tensor) -> Tensor:
-    return torch.special.entr(probabilities).sum(-1)

@@ -12,9 +12,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rpvbnn.ensemble.members import FittedMember
-from rpvbnn.network.stack import Network
+from rpvbnn.nn.posterior import Posterior
+from rpvbnn.parts import with_names
+from rpvbnn.projections.base import Projection
 from rpvbnn.projections.basis import Basis, BasisProjection
-from rpvbnn.projections.families import Projection
+from rpvbnn.projections.custom import ModuleProjection
 from rpvbnn.projections.random import RandomProjection
 
 Arrays = dict[str, NDArray[Any]]
@@ -22,30 +24,36 @@ Arrays = dict[str, NDArray[Any]]
 
 def pack_member(fitted: FittedMember) -> tuple[dict[str, Any], Arrays]:
     """A basis is only named, by its digest; store it once with `pack_basis`."""
-    projection, network = fitted.projection, fitted.network
+    projection, posterior = fitted.projection, fitted.posterior
+    arrays: Arrays = {"mu": posterior.mu, "rho": posterior.rho}
+    arrays |= {f"network.{name}": array for name, array in posterior.others.items()}
     if isinstance(projection, RandomProjection):
         described = {"kind": "random", **asdict(projection)}
+    elif isinstance(projection, BasisProjection):
+        described = {"kind": "basis", **vars(projection), "basis": projection.basis.digest}
     else:
-        described = {
-            "kind": "basis",
-            "basis": projection.basis.digest,
-            "dim": projection.dim,
-            "gain": projection.gain,
-        }
-    return {"projection": described, "seed": network.seed}, {"mu": network.mu, "rho": network.rho}
+        described = {"kind": "module", **vars(projection)}
+        arrays |= {f"projection.{name}": array for name, array in described.pop("state").items()}
+    return {"projection": with_names(described), "seed": posterior.seed}, arrays
 
 
 def unpack_member(
     record: Mapping[str, Any], arrays: Arrays, basis_of: Callable[[str], Basis]
 ) -> FittedMember:
+    def under(prefix: str) -> Arrays:
+        return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
+
     described = dict(record["projection"])
+    kind = described.pop("kind")
     projection: Projection
-    if described.pop("kind") == "random":
+    if kind == "random":
         projection = RandomProjection(**described)
-    else:
+    elif kind == "basis":
         projection = BasisProjection(basis_of(described.pop("basis")), **described)
-    network = Network(projection.dim, record["seed"], arrays["mu"], arrays["rho"])
-    return FittedMember(projection, network)
+    else:
+        projection = ModuleProjection(**described, state=under("projection."))
+    weights = arrays["mu"], arrays["rho"], under("network.")
+    return FittedMember(projection, Posterior(projection.dim, record["seed"], *weights))
 
 
 def pack_basis(basis: Basis) -> Arrays:

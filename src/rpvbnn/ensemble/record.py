@@ -11,6 +11,9 @@ from rpvbnn.data.schema import FeatureSchema
 from rpvbnn.ensemble import packing
 from rpvbnn.ensemble.model import Component, Ensemble, Findings, HeldOut
 from rpvbnn.errors import InputError
+from rpvbnn.likelihoods import Categorical
+from rpvbnn.nn import BayesLinear, BayesMLP
+from rpvbnn.parts import vetted
 from rpvbnn.projections.basis import BasisProjection
 from rpvbnn.settings import Settings
 
@@ -59,7 +62,7 @@ def _pack_classes(classes: np.ndarray) -> dict[str, Any]:
 
 
 def unpack_model(record: dict[str, Any], stored: packing.Arrays, trust: Iterable[Any]) -> Ensemble:
-    arrays = packing.by_prefix(stored)
+    record, arrays = _vetted(record, list(trust)), packing.by_prefix(stored)
     preprocessor = Preprocessor(**arrays["preprocessor"])
     bases = {
         name.removeprefix("bases/"): packing.unpack_basis(stored, len(preprocessor.columns))
@@ -84,12 +87,21 @@ def unpack_model(record: dict[str, Any], stored: packing.Arrays, trust: Iterable
         signal_found=record["signal_found"],
         **arrays["findings"],
     )
+    classes = np.array(record["classes"]["values"], dtype=record["classes"]["dtype"])
     return Ensemble(
         Settings().override(record["settings"]),
-        np.array(record["classes"]["values"], dtype=record["classes"]["dtype"]),
-        np.array(record["log_prior"]),
+        Categorical(classes, np.array(record["log_prior"])),
         FeatureSchema.from_json(record["features"]),
         preprocessor,
         components,
         findings,
     )
+
+
+def _vetted(record: dict[str, Any], trust: list[Any]) -> dict[str, Any]:
+    """Prediction builds the network and any projection that is a module, and nothing else."""
+    model = record["settings"]["model"]
+    network = {key: value for key, value in model.items() if key != "prior"}
+    model = model | vetted(network, trust, ours=(BayesLinear, BayesMLP))
+    components = vetted(record["components"], trust)
+    return record | {"settings": record["settings"] | {"model": model}, "components": components}

@@ -10,7 +10,7 @@ from sklearn.ensemble import (
 )
 from threadpoolctl import ThreadpoolController
 
-from rpvbnn.ensemble.weighing import Targets
+from rpvbnn.ensemble.targets import Targets
 from rpvbnn.evaluation.logistic import Matrix, Predictor, lasso, ridge
 
 _OPENMP = ThreadpoolController().select(user_api="openmp")

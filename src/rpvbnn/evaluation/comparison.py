@@ -1,7 +1,7 @@
 """Several contenders on the same repeated stratified splits."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from rpvbnn.ensemble.metrics import majority_rate
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.errors import InputError
 from rpvbnn.evaluation.contenders import run_contender
+from rpvbnn.likelihoods.categorical import ClassWeight
 from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
-from rpvbnn.training.problem import ClassWeight
 
 # Above the usual 1.64, as one split's test rows train another's model, which adds variance.
 _SIGNAL_Z = 2.3
@@ -69,16 +69,16 @@ def compare(
         train, test = map(data.take, parts)
         for place, (name, settings) in enumerate(contenders.items()):
             on_start(split, name)
-            seeded = replace(settings, seed=split_seed)
-            trial = run_contender(name, train, test, seeded, class_weight=class_weight)
-            records.append({"split": split, "contender": name, **trial.scores})
+            seeded = settings.override({"seed": split_seed})
+            outcome = run_contender(name, train, test, seeded, class_weight=class_weight)
+            records.append({"split": split, "contender": name, **outcome.scores})
             if place == 0:
                 # With groups, a rare class can be absent from the training rows.
                 widened = np.zeros((len(test), len(classes)))
-                widened[:, np.searchsorted(classes, trial.classes)] = trial.probabilities
+                widened[:, np.searchsorted(classes, outcome.classes)] = outcome.probabilities
                 probabilities.append(widened)
                 rows.append(parts[1])
-                first_model = first_model or trial.model
+                first_model = first_model or outcome.model
     scores = pd.DataFrame(records).astype({"auc": float})
     majority = float(np.mean([majority_rate(data.labels[part]) for part in rows]))
     tested, predicted = np.concatenate(rows), np.vstack(probabilities)

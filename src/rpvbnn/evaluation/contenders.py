@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset, Features
 from rpvbnn.ensemble.metrics import score
-from rpvbnn.ensemble.model import Ensemble, encode
+from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.errors import InputError
 from rpvbnn.evaluation.baselines import BASELINES
+from rpvbnn.likelihoods.categorical import ClassWeight
 from rpvbnn.methods import METHODS, method_settings
 from rpvbnn.settings import Settings
 from rpvbnn.training.pipeline import fit_ensemble
-from rpvbnn.training.problem import ClassWeight, Problem
+from rpvbnn.training.problem import Problem
 
 TITLES = {
     "guided": "RPVBNN (guided)",
@@ -30,7 +31,7 @@ TITLES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Outcome:
     probabilities: NDArray[np.float64]  # (test rows, classes)
     classes: NDArray[Any]
     scores: dict[str, float | None]
@@ -47,7 +48,7 @@ def run_contender(
     class_weight: ClassWeight = None,
     score_train: bool = False,
     alpha: float | None = None,
-) -> Trial:
+) -> Outcome:
     """Fit on `train` and predict `test`, in silence.
 
     Args:
@@ -70,13 +71,13 @@ def run_contender(
         predict = _predictor(model)
     else:
         given = settings or Settings()
-        problem = Problem(
-            train, Settings(seed=given.seed, preprocess=given.preprocess), class_weight
-        )
+        # The folds of held-out weights serve the baselines' tuning.
+        shared = {"seed": given.seed, "preprocess": given.preprocess, "weighting.name": "held_out"}
+        problem = Problem(train, Settings().override(shared), class_weight)
         predict = _fit_baseline(name, problem)
     seconds = time.perf_counter() - start
 
-    probabilities, classes = predict(test.features), problem.classes
+    probabilities, classes = predict(test.features), np.unique(train.labels)
     scores = score(probabilities, test.labels, classes)
     if score_train:
         scores["train_accuracy"] = score(predict(train.features), train.labels, classes)["accuracy"]
@@ -84,7 +85,7 @@ def run_contender(
         sets = model.predict_set(probabilities, alpha)
         scores["coverage"] = float((sets & (test.labels[:, None] == classes)).any(1).mean())
         scores["set_size"] = float(sets.sum(1).mean())
-    return Trial(probabilities, classes, scores, seconds, model)
+    return Outcome(probabilities, classes, scores, seconds, model)
 
 
 def _predictor(model: Ensemble) -> Callable[[Features], NDArray[np.float64]]:
@@ -95,7 +96,6 @@ def _fit_baseline(name: str, problem: Problem) -> Callable[[Features], NDArray[n
     predict = BASELINES[name](problem.x, problem.targets, problem.settings.seed)
 
     def predict_features(features: Features) -> NDArray[np.float64]:
-        x = problem.preprocessor.apply(encode(problem.schema, features), np.float32)
-        return np.asarray(predict(x), dtype=np.float64)
+        return np.asarray(predict(problem.inputs.scaled(features, np.float32)), dtype=np.float64)
 
     return predict_features

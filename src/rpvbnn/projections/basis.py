@@ -1,14 +1,24 @@
 """Projections on the leading directions of an ordered basis, which many members share."""
 
 import hashlib
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
+
+from rpvbnn.errors import InputError
+from rpvbnn.nn.posterior import to_array
+from rpvbnn.projections.base import LinearProjection, Projection
+
+# A fixed width, so that a member's rounding does not depend on which others share its basis.
+_DIRECTIONS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +43,14 @@ class Basis:
             digest.update(b"" if array is None else array.tobytes())
         return digest.hexdigest()[:20]
 
+    def leading(self, count: int) -> "Basis":
+        """Its first `count` directions."""
+        if self.directions is None:
+            columns, directions = self.columns[:count], None
+        else:
+            columns, directions = self.columns, self.directions[:count]
+        return Basis(self.features, columns, directions, self.center[:count], self.variance[:count])
+
     def scores(self, x: Tensor, dim: int) -> Tensor:
         """(rows, features) to the centred coordinates (rows, min(dim, rank))."""
         center = torch.tensor(self.center[:dim]).to(x)
@@ -47,7 +65,7 @@ class Basis:
 
 
 @dataclass(frozen=True, eq=False)
-class BasisProjection:
+class BasisProjection(LinearProjection):
     """The first `dim` directions of a basis, times `gain`. Those past its rank are zero."""
 
     basis: Basis
@@ -55,12 +73,14 @@ class BasisProjection:
     gain: float = 1.0
 
     def apply(self, x: Tensor) -> Tensor:
-        """(rows, features) to (rows, dim)."""
-        scores = self.gain * self.basis.scores(x, self.dim)
+        return self.from_scores(self.basis.scores(x, self.dim))
+
+    def from_scores(self, scores: Tensor) -> Tensor:
+        """From the basis's coordinates, of which there may be more than it needs."""
+        scores = self.gain * scores[:, : self.dim]
         return F.pad(scores, (0, self.dim - scores.shape[1]))
 
     def pull_back(self, vectors: Tensor) -> Tensor:
-        """Each feature's squared length in `vectors` · A: (k, dim) to (features,)."""
         basis, rank = self.basis, min(self.dim, self.basis.rank)
         used, columns = self.gain * vectors[:, :rank].float(), basis.columns[:rank]
         if basis.directions is not None:
@@ -70,7 +90,32 @@ class BasisProjection:
         return out
 
 
+def project_all(projections: Iterable[Projection], x: Tensor) -> Iterator[Tensor]:
+    """Each one's `apply(x)`, with the coordinates in a shared basis computed once."""
+    shared: dict[tuple[Basis, int], Tensor] = {}
+    for projection in projections:
+        if isinstance(projection, BasisProjection) and projection.basis.directions is not None:
+            width = math.ceil(projection.dim / _DIRECTIONS_AT_ONCE) * _DIRECTIONS_AT_ONCE
+            if (key := (projection.basis, width)) not in shared:
+                shared[key] = projection.basis.scores(x, width)
+            yield projection.from_scores(shared[key])
+        else:
+            yield projection.apply(x)
+
+
 def identity(features: int) -> BasisProjection:
     """A = I: the paper's VBNN baseline."""
     zeros = np.zeros(features, dtype=np.float32)
     return BasisProjection(Basis(features, np.arange(features), None, zeros, zeros + 1), features)
+
+
+def from_matrix(matrix: Any, dim: int, features: int) -> BasisProjection:
+    """A given matrix A, of shape (dim, features)."""
+    values = to_array(matrix) if isinstance(matrix, Tensor) else np.asarray(matrix)
+    if values.shape != (dim, features):
+        got = f"shape {values.shape}" if values.shape else type(matrix).__name__
+        raise InputError(
+            f"A projection must be a module, or a matrix of shape ({dim}, {features}); got {got}."
+        )
+    zeros, directions = np.zeros(dim, dtype=np.float32), values.astype(np.float32, order="C")
+    return BasisProjection(Basis(features, np.arange(features), directions, zeros, zeros + 1), dim)

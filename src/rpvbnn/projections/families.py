@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from rpvbnn.errors import InputError
 from rpvbnn.projections import pilot, principal
+from rpvbnn.projections.base import Projection
 from rpvbnn.projections.basis import Basis, BasisProjection, identity
+from rpvbnn.projections.custom import custom_projection
 from rpvbnn.projections.first_columns import first_columns
 from rpvbnn.projections.guide import Guide
 from rpvbnn.projections.random import LAWS, RandomProjection
 from rpvbnn.settings import ProjectionSettings
 
-Projection = RandomProjection | BasisProjection
+CUSTOM = "custom"  # the family of `projection._target_`
 
 
 @dataclass(frozen=True)
@@ -31,24 +33,35 @@ LEARNT = {
 }
 
 
-def check_families(settings: ProjectionSettings) -> None:
-    known = (*LAWS, "identity", "first_columns", *LEARNT)
+def chosen_families(settings: ProjectionSettings) -> tuple[str, ...]:
+    """A `_target_` takes the place of the list, unless that names it as one among others."""
+    known = (*LAWS, "identity", "first_columns", *LEARNT, *[CUSTOM] * bool(settings.extras))
     for family in settings.families:
         if family not in known:
             raise InputError(
                 f"There is no projection family {family!r}; choose from {', '.join(known)}."
             )
+    return (CUSTOM,) if settings.extras and CUSTOM not in settings.families else settings.families
+
+
+def blind_projection(
+    family: str, a: float, seed: int, dim: int, features: int
+) -> Projection | None:
+    """None, if the family needs rows to learn from."""
+    if family in LAWS:
+        return RandomProjection.draw(family, a, seed, dim, features)
+    if family == "first_columns":
+        return first_columns(a, seed, dim, features)
+    return identity(features) if family == "identity" else None
 
 
 def make_projection(
     family: str, dim: int, guide: Guide, settings: ProjectionSettings, seed: int
 ) -> Projection:
-    if family in LAWS:
-        return RandomProjection.draw(family, settings.a, seed, dim, guide.features)
-    if family == "identity":
-        return identity(guide.features)
-    if family == "first_columns":
-        return first_columns(settings.a, seed, dim, guide.features)
+    if family == CUSTOM:
+        return custom_projection(settings.extras, dim, guide, seed)
+    if blind := blind_projection(family, settings.a, seed, dim, guide.features):
+        return blind
     basis = guide.once(LEARNT[family].learn)
     # One gain for all directions keeps their relative sizes, which act as a ridge prior.
     energy = float(basis.variance[:dim].sum())

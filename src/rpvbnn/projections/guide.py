@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rpvbnn.data.preprocessing import class_separation, column_blocks
+from rpvbnn.data.preprocessing import column_blocks
+from rpvbnn.likelihoods import Likelihood
 from rpvbnn.projections.basis import Basis
 
 Result = TypeVar("Result")
@@ -21,7 +22,7 @@ class Guide:
     _rows: NDArray[np.int64]
     labels: NDArray[np.int64]  # (rows,)
     row_weights: NDArray[np.float32]  # (rows,)
-    classes: int
+    likelihood: Likelihood
     raw_units: NDArray[np.float64]  # (features,): multiplying by these undoes the scaling
     seed: int
     _memo: dict[Any, Any] = field(default_factory=dict)
@@ -29,6 +30,10 @@ class Guide:
     @property
     def features(self) -> int:
         return self._table.shape[1]
+
+    @property
+    def classes(self) -> int:
+        return self.likelihood.regressands(self.labels[:1]).shape[1]
 
     def take(self, columns: NDArray[np.int64] | slice) -> NDArray[np.float32]:
         """Shape (rows, columns)."""
@@ -56,8 +61,8 @@ class Guide:
 
 
 def separation(guide: Guide) -> NDArray[np.float64]:
-    """How far apart the classes' means lie on each feature: t² or F. Shape (features,)."""
-    return guide.by_feature(lambda x: class_separation(x, guide.labels))
+    """How strongly each feature alone goes with the outcome: t² or F. Shape (features,)."""
+    return guide.by_feature(lambda x: guide.likelihood.separation(x, guide.labels))
 
 
 def strongest(scores: NDArray[np.floating], count: int) -> NDArray[np.int64]:

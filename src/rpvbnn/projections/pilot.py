@@ -1,25 +1,22 @@
 """Families read off a pilot network that learns which of its inputs matter."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rpvbnn.data.preprocessing import class_separation
-from rpvbnn.network.engine import ProjectedRows
-from rpvbnn.network.layout import Architecture
-from rpvbnn.network.schedule import Schedule
-from rpvbnn.network.selection import select_engine
-from rpvbnn.network.sensitivity import input_gradients
-from rpvbnn.network.stack import BayesianStack, Network
+from rpvbnn.fused.engine import ProjectedRows, engine_for
+from rpvbnn.fused.layout import Layout
+from rpvbnn.fused.schedule import Schedule
+from rpvbnn.fused.stack import FlatStack
+from rpvbnn.nn import BayesMLP, GaussianPrior
+from rpvbnn.nn.posterior import Posterior
+from rpvbnn.nn.sensitivity import input_gradients, thinned
 from rpvbnn.projections.basis import Basis
 from rpvbnn.projections.guide import Guide, separation, strongest
 from rpvbnn.projections.principal import oriented, variance
 from rpvbnn.seeds import derive_seed
-from rpvbnn.settings import ModelSettings, TrainerSettings
+from rpvbnn.settings import TrainerSettings
 
-_MODEL = ModelSettings(hidden=32, depth=1, activation="silu", prior_std=1, init_rho=-5)
 _TRAINER = TrainerSettings(
     max_epochs=300, max_steps=3000, batch_size=256, lr=0.02, final_lr_ratio=0.1, kl_warmup=0.5
 )
@@ -58,7 +55,7 @@ def principal_rotation(guide: Guide) -> Basis:
 
 def _marginal_scores(guide: Guide) -> NDArray[np.float64]:
     """How much the classes differ on each feature alone, in mean or in spread."""
-    spread = guide.by_feature(lambda x: class_separation(np.abs(x), guide.labels))
+    spread = guide.by_feature(lambda x: guide.likelihood.separation(np.abs(x), guide.labels))
     return np.maximum(guide.once(separation), spread)
 
 
@@ -72,15 +69,32 @@ def _broad_pilot(guide: Guide) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
 
 def _fit_pilot(guide: Guide, inputs: NDArray[np.float32], kl_weight: float) -> NDArray[np.float64]:
     """Fit on the CPU, so that projections do not depend on the accelerator; return gradients."""
-    architecture = Architecture(_MODEL, guide.classes, learn_input_prior=True)
-    seed = derive_seed(guide.seed, "pilot")
-    stack = BayesianStack(architecture, [Network.initial(architecture, inputs.shape[1], seed)])
-    x = torch.from_numpy(inputs)
+    seed, likelihood, x = (
+        derive_seed(guide.seed, "pilot"),
+        guide.likelihood,
+        torch.from_numpy(inputs),
+    )
+    network = BayesMLP(
+        x.shape[1],
+        likelihood.outputs,
+        hidden=32,
+        depth=1,
+        activation="silu",
+        prior=GaussianPrior(1),
+        init_rho=-5,
+        learn_input_prior=True,
+        seed=seed,
+    )
+    stack = FlatStack(Layout.of(network), [Posterior.of(network, x.shape[1], seed)])
     rows = ProjectedRows([x], torch.from_numpy(guide.labels), torch.from_numpy(guide.row_weights))
-    schedule = Schedule(replace(_TRAINER, kl_weight=kl_weight), len(x), seed)
-    moments = torch.zeros(4, *stack.mu.shape, dtype=torch.float32)
-    select_engine(stack, moments, rows, schedule).train(range(schedule.epochs))
-    return input_gradients(stack, x).nan_to_num().double().numpy()
+    schedule = Schedule(_TRAINER.model_copy(update={"kl_weight": kl_weight}), len(x), seed)
+    moments = stack.mu.new_zeros(4, *stack.mu.shape)
+    engine_for(x.device)(stack, moments, rows, schedule).train(range(schedule.epochs))
+    stack.posterior(0).load_into(network.float().eval())
+    gradients = input_gradients(
+        lambda z: likelihood.contrasts(likelihood.link(network(z))), thinned(x)
+    )
+    return gradients.flatten(end_dim=1).nan_to_num().double().numpy()
 
 
 def _by_reliance(gradients: NDArray[np.float64]) -> NDArray[np.int64]:

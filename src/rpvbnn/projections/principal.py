@@ -32,7 +32,7 @@ def ridge(guide: Guide) -> Basis:
     columns = np.sort(strongest(guide.once(separation), _MOST_FEATURES))
     x = guide.take(columns)
     x -= x.mean(0)
-    targets = np.eye(guide.classes, dtype=np.float32)[guide.labels]
+    targets = guide.likelihood.regressands(guide.labels)
     targets -= targets.mean(0)
     wide = len(x) < x.shape[1]
     gram = x @ x.T if wide else x.T @ x

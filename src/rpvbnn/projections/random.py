@@ -1,16 +1,18 @@
 """Data-blind projections with orthonormal rows, kept as a recipe and generated in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from rpvbnn.errors import InputError
+from rpvbnn.projections.base import LinearProjection
 from rpvbnn.seeds import derive_seed
 
 LAWS = ("ternary", "gaussian", "very_sparse")
@@ -23,7 +25,7 @@ _MOST_DRAWS = 1000
 
 
 @dataclass(frozen=True)
-class RandomProjection:
+class RandomProjection(LinearProjection):
     """A (dim, features) matrix of independent entries, after Gram-Schmidt over its rows."""
 
     law: str
@@ -61,14 +63,16 @@ class RandomProjection:
         return ((columns, mix @ entries) for columns, entries in self.entries())
 
     def apply(self, x: Tensor) -> Tensor:
-        """(rows, features) to (rows, dim)."""
         out = x.new_zeros(len(x), self.dim)
         for columns, block in self.blocks():
             out.addmm_(x[:, columns], block.to(x).T)
         return out
 
+    def prepared(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        matrix = torch.cat([block.to(like) for _, block in self.blocks()], dim=1)
+        return partial(F.linear, weight=matrix)
+
     def pull_back(self, vectors: Tensor) -> Tensor:
-        """Each feature's squared length in `vectors` · A: (k, dim) to (features,)."""
         return torch.cat([(vectors.to(b) @ b).square().sum(0) for _, b in self.blocks()])
 
 

@@ -131,7 +131,7 @@ def _affordable_rows(model: Ensemble) -> int:
     # An activation costs as much as some tens of multiplications.
     activations = 50 * model.settings.model.hidden * model.settings.model.depth
     work = sum(
-        c.draws * (len(c.fitted.network.mu) + activations) + features * c.fitted.network.dim
+        c.draws * (len(c.fitted.posterior.mu) + activations) + features * c.fitted.posterior.dim
         for c in model.components
     )
     return int(np.clip(_MULTIPLICATIONS / work, _LEAST_ROWS, _MOST_ROWS))

@@ -122,7 +122,7 @@ def _draw_held_out_losses(axes: Axes, model: Ensemble) -> None:
 
 def _searched(model: Ensemble) -> pd.DataFrame:
     members = model.findings.members
-    return members[(members["stage"] == 1) & ~members["diverged"]]
+    return members[(members["stage"] == members["stage"].min()) & ~members["diverged"]]
 
 
 def _dimension_axis(axes: Axes, model: Ensemble, y: str, title: str) -> None:

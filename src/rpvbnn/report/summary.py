@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rpvbnn.ensemble.convergence import late_rise, leaders
 from rpvbnn.ensemble.metrics import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
 
@@ -52,6 +53,27 @@ def caveats(model: Ensemble) -> list[str]:
         found.append(
             f"Members that diverged and have no weight: {diverged}. Try a lower trainer.lr."
         )
+    return found + (_on_the_elbos(model) if findings.held_out is None else [])
+
+
+def _on_the_elbos(model: Ensemble) -> list[str]:
+    """They choose the dimension in stage 1 and, unless the weights are equal, the last weights."""
+    findings, found = model.findings, []
+    for stage, members in findings.members.groupby("stage"):
+        lead = leaders(members)
+        if lead is None or (stage == 2 and model.settings.weighting.name == "equal"):
+            continue
+        if rise := late_rise(findings.curves[members.index]):
+            found.append(
+                f"The ELBOs of stage {stage} were still rising when training ended, by {rise:,.0f} "
+                "nats in its last quarter. That favours small dimensions. Raise trainer.max_epochs."
+            )
+        if not lead.told_apart:
+            found.append(
+                f"The two best members of stage {stage}, of dimensions {lead.dims[0]} and "
+                f"{lead.dims[1]}, are tied within their error: {lead.gap:.1f} ± {lead.error:.1f} "
+                "nats apart. Raising elbo.max_samples may tell them apart."
+            )
     return found
 
 

@@ -1,119 +1,26 @@
-"""Composes the Hydra config, and turns it into `Settings`."""
+"""A group's config as plain values, and the settings in it."""
 
-import difflib
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import hydra
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
-from rpvbnn.errors import InputError
-from rpvbnn.settings import Settings, flatten
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries conf/ inside the package; a checkout has it at the top.
-CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-CONFIG_NAME, HYDRA_VERSION = "config", "1.3"
+from rpvbnn.settings import Settings
 
 # These say which member a job trains; jobs that differ in nothing else are averaged together.
 MEMBER_KEYS = ("projection.dim", "projection.replicate")
 PATH_KEYS = ("data.path", "data.labels", "data.root")
 # `experiment` is free for an overlay's own notes.
 _NOT_SETTINGS = ("data", "logger", "shards", "experiment", "hydra")
-_EXTRAS = {"joblib": "joblib", "submitit_slurm": "slurm", "submitit_local": "slurm", "ray": "ray"}
 
 Config = dict[str, Any]
 
 
-def compose_config(overrides: Sequence[str] = ()) -> Config:
-    """The config of one job, outside a Hydra run, as plain values."""
-    with composed(overrides) as config:
-        return to_plain(config)
-
-
 def to_settings(config: Mapping[str, Any]) -> Settings:
-    flat = flatten({key: config[key] for key in config if key not in _NOT_SETTINGS})
-    return Settings().override({k: v for k, v in flat.items() if k not in MEMBER_KEYS})
+    own = {key: value for key, value in config.items() if key not in _NOT_SETTINGS}
+    shared = {k: v for k, v in own["projection"].items() if f"projection.{k}" not in MEMBER_KEYS}
+    return Settings().override(own | {"projection": shared})
 
 
-def to_plain(config: DictConfig) -> Config:
-    """Resolved, without Hydra's own node, and with paths that hold in any working directory."""
-    plain: Config = {}
-    for key in map(str, config):
-        if key != "hydra":
-            node = config[key]
-            nested = OmegaConf.is_config(node)
-            plain[key] = OmegaConf.to_container(node, resolve=True) if nested else node
-    for section in ("data", "logger", "projection"):
-        if not isinstance(plain.get(section), dict):
-            raise InputError(f"The config needs a choice of {section}; --help lists them.")
-    for key, path in plain["data"].items():
-        if f"data.{key}" in PATH_KEYS and path is not None:
-            plain["data"][key] = str(Path(str(path)).expanduser().absolute())
-    return plain
-
-
-@contextmanager
-def composed(overrides: Sequence[str]) -> Iterator[DictConfig]:
-    """Keeps Hydra initialised inside the block, as its launchers need."""
-    with explained(), hydra.initialize_config_dir(str(CONFIG_DIR), version_base=HYDRA_VERSION):
-        yield hydra.compose(CONFIG_NAME, normalised(overrides), return_hydra_config=True)
-
-
-def normalised(overrides: Sequence[str]) -> list[str]:
-    """Accept `+experiment=` for `experiment=`, and give a launcher its preset in conf/cluster/."""
-    result = []
-    for override in overrides:
-        key, _, value = override.partition("=")
-        if key == "hydra/launcher" and value in _EXTRAS:
-            result.append(f"cluster={value}")
-        result.append(re.sub(r"^\++experiment=", "experiment=", override))
-    return result
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Turn Hydra's complaints about a config into an `InputError` of a line or two."""
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise InputError(_explain(error)) from error
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
-        group, _, name = error.missing_cfg_file.rpartition("/")
-        if group == "hydra/launcher" and name in _EXTRAS:
-            return (
-                f'{group}={name} needs an extra: run pip install ".[{_EXTRAS[name]}]" in a clone.'
-            )
-        return f"There is no {group}={name}; choose from {', '.join(error.options)}."
-    first = (str(error) or str(error.__cause__)).strip().partition("\n")[0]
-    if isinstance(error, OverrideParseException):
-        return (
-            f"Cannot read {error.override!r}: {first}. Write key=value, and put a value with "
-            "special characters in quotes within quotes, as in \"data.label='Age (years)'\"."
-        )
-    if unknown := re.match(r"Could not override '([^']+)'\.$", first):
-        return _unknown_key(unknown[1])
-    return first
-
-
-def _unknown_key(key: str) -> str:
-    root = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / f"{CONFIG_NAME}.yaml"))
-    known = flatten(root) | flatten(Settings().to_dict())  # type: ignore[arg-type]
-    known |= dict.fromkeys(path.name for path in CONFIG_DIR.iterdir() if path.is_dir())
-    for choice in ("data=file", "data=mnist", "data=simulate4", "logger=wandb"):
-        group = choice.partition("=")[0]
-        offered = flatten({group: compose_config([choice])[group]})
-        if key in offered:
-            return f"The key {key!r} does not go with this choice of {group}. Try {choice}."
-        known |= offered
-    closest = difflib.get_close_matches(key, known, n=1, cutoff=0.7)
-    hint = f"did you mean {closest[0]!r}?" if closest else "--help lists them."
-    return f"There is no key {key!r}; {hint}"
+def absolute(path: object) -> str | None:
+    """A path that holds in any working directory."""
+    return None if path is None else str(Path(str(path)).expanduser().absolute())

@@ -1,20 +1,19 @@
 """`python train.py` and `rpvbnn train`."""
 
-import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest.mock import patch
 
 import hydra
 
 from rpvbnn.errors import InputError
-from rpvbnn.sweep import session
-from rpvbnn.sweep.callback import CallbackFailed
-from rpvbnn.sweep.config import CONFIG_DIR, CONFIG_NAME, HYDRA_VERSION, explained, normalised
+from rpvbnn.methods import CONFIG_DIR
+from rpvbnn.sweep.hydra.callback import CallbackFailed
+from rpvbnn.sweep.hydra.config import CONFIG_NAME, HYDRA_VERSION, explained, normalised
+from rpvbnn.sweep.hydra.task import Task
+from rpvbnn.sweep.process import environment, replaced
 from rpvbnn.sweep.stopping import Stopped
-from rpvbnn.sweep.task import task
 
 
 def main(argv: list[str]) -> None:
@@ -25,22 +24,14 @@ def main(argv: list[str]) -> None:
 
 def train(argv: list[str]) -> None:
     """As `main`, but raises `InputError`."""
-    application = hydra.main(str(CONFIG_DIR), CONFIG_NAME, HYDRA_VERSION)(task)
-    try:
-        # Hydra reads only sys.argv, and prints errors itself unless this variable is set.
-        with (
-            patch.object(sys, "argv", [sys.argv[0], *_for_hydra(argv)]),
-            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-            explained(),
-            session.scope(),
-        ):
-            try:
-                application()
-            except CallbackFailed as failure:
-                raise failure.__cause__ or failure from None
-    finally:
-        if preparation := sys.modules.get("rpvbnn.sweep.preparation"):
-            preparation.forget()
+    application = hydra.main(str(CONFIG_DIR), CONFIG_NAME, HYDRA_VERSION)(Task())
+    # Hydra reads only sys.argv, and prints errors itself unless this variable is set.
+    arguments = replaced(sys, "argv", [sys.argv[0], *_for_hydra(argv)])
+    with arguments, environment(HYDRA_FULL_ERROR="1"), explained():
+        try:
+            application()
+        except CallbackFailed as failure:
+            raise failure.__cause__ or failure from None
 
 
 @contextmanager

@@ -1,17 +1,50 @@
-"""What it takes to repeat a run: versions, the commit and the device."""
+"""What it takes to repeat a run: versions, the code and the device."""
 
+import hashlib
+import inspect
 import json
 import platform
 import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from rpvbnn import __version__
+from rpvbnn.errors import InputError
+from rpvbnn.parts import TARGET, locate
+from rpvbnn.settings import flatten
 
-_LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "numpy", "numba", "scipy", "scikit-learn")
+_LIBRARIES = (
+    "torch",
+    "pytorch-lightning",
+    "hydra-core",
+    "numpy",
+    "numba",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+)
 _CHECKOUT = Path(__file__).resolve().parents[3]
+
+
+def code(config: Mapping[str, Any]) -> dict[str, Any]:
+    """With a digest of our own source, and of each file that defines a `_target_` of `config`."""
+    files = {"rpvbnn": sorted(Path(__file__).parents[1].rglob("*.py"))}
+    for key, target in flatten(config).items():
+        if key.endswith(TARGET):
+            with suppress(TypeError, InputError):  # a built-in has no file
+                files[target] = [Path(inspect.getfile(locate(key, target)))]
+    sources = {
+        name: hashlib.sha256(
+            b"".join(path.read_bytes() for path in paths if path.is_file())
+        ).hexdigest()[:16]
+        for name, paths in files.items()
+    }
+    return {"versions": versions(), "git_commit": git_commit(), "sources": sources}
 
 
 def versions() -> dict[str, str]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from rpvbnn.ensemble.members import FittedMember, Member, MemberResult
 from rpvbnn.errors import InputError
-from rpvbnn.sweep.dispatch import Dispatcher
-from rpvbnn.sweep.folder import listed
-from rpvbnn.sweep.manifest import Manifest
-from rpvbnn.sweep.store import Store
+from rpvbnn.sweep.folder.claim import listed
+from rpvbnn.sweep.folder.manifest import Manifest
+from rpvbnn.sweep.folder.store import Store
+from rpvbnn.sweep.hydra.dispatch import Dispatcher
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +26,13 @@ class FolderRunner:
         self._store = Store(folder)
         self.found = self._store.inventory()
         self.missing: list[Member] = []
-        self.diverged: list[Member] = []
+        self.used: list[MemberResult] = []
         self.failures: list[str] = []
 
     def run(self, members: Sequence[Member]) -> list[MemberResult]:
         if todo := [member for member in members if member not in self.found.results]:
             self.failures += self._dispatcher.train({self._store.folder: (self._manifest, todo)})
-            self.found = self._store.inventory()
+            self._store.inventory(self.found)
         return self.collect(members)
 
     def collect(self, members: Sequence[Member]) -> list[MemberResult]:
@@ -51,7 +51,7 @@ class FolderRunner:
             log.warning(problem)
             self.missing += missing
         finished = [results[member] for member in members if member in results]
-        self.diverged += [result.member for result in finished if result.diverged]
+        self.used += sorted(finished, key=lambda result: result.member.order)
         return finished
 
     def load(self, member: Member) -> FittedMember:

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C only set a flag, so that training stops where its state is whole."""
+"""SIGTERM and Ctrl-C are only noted, so that training stops where its state is whole."""
 
 import signal
 import threading
@@ -10,9 +10,6 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Shells and schedulers often deliver one signal twice in a row.
 _ECHO_SECONDS = 1.0
 
-_received: list[tuple[int, float]] = []
-_listeners: list[Callable[[], None]] = []
-
 
 class Stopped(BaseException):
     """Not an `Exception`, which Hydra would take for the failure of one job."""
@@ -22,34 +19,40 @@ class Stopped(BaseException):
         self.number = number
 
 
+class Signals:
+    """The handler of both signals. A second Ctrl-C stops at once."""
+
+    def __init__(self) -> None:
+        self.listeners: list[Callable[[], None]] = []
+        self._first: tuple[int, float] | None = None
+
+    def __call__(self, number: int, frame: object) -> None:
+        self._first = self._first or (number, time.monotonic())
+        if number == signal.SIGINT and time.monotonic() > self._first[1] + _ECHO_SECONDS:
+            raise KeyboardInterrupt
+        for listener in self.listeners:
+            listener()
+
+    def stop_if_signalled(self) -> None:
+        if self._first is not None:
+            raise Stopped(self._first[0])
+
+
 @contextmanager
-def listening(on_signal: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Blocks may nest. A second Ctrl-C stops at once."""
+def listening(on_signal: Callable[[], None] = lambda: None) -> Iterator[Signals]:
+    """A block inside another shares its handler."""
+    installed = signal.getsignal(signal.SIGTERM)
+    signals = installed if isinstance(installed, Signals) else Signals()
     in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {n: signal.signal(n, _note) for n in _SIGNALS} if in_main_thread else {}
-    _listeners.append(on_signal)
+    previous = {n: signal.signal(n, signals) for n in _SIGNALS} if in_main_thread else {}
+    signals.listeners.append(on_signal)
     try:
-        yield
+        yield signals
     finally:
-        _listeners.pop()
+        signals.listeners.remove(on_signal)
         for number, handler in previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if not _listeners:
-            _received.clear()
 
 
 def is_listening() -> bool:
-    return bool(_listeners)
-
-
-def stop_if_signalled() -> None:
-    if _received:
-        raise Stopped(_received[0][0])
-
-
-def _note(number: int, frame: object) -> None:
-    _received.append((number, time.monotonic()))
-    if number == signal.SIGINT and _received[-1][1] > _received[0][1] + _ECHO_SECONDS:
-        raise KeyboardInterrupt
-    for listener in _listeners:
-        listener()
+    return isinstance(signal.getsignal(signal.SIGTERM), Signals)

@@ -1,6 +1,6 @@
 """The content of `summary.json`, and the few lines that end a run."""
 
-import math
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +9,26 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from rpvbnn.data.sources import Data
+from rpvbnn.data.dataset import Dataset
+from rpvbnn.data.splits import Splits
+from rpvbnn.ensemble.convergence import leaders
 from rpvbnn.ensemble.metrics import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.projections.families import LEARNT
 from rpvbnn.report.summary import caveats, model_summary
 from rpvbnn.sweep import provenance
-from rpvbnn.sweep.manifest import FORMAT_VERSION, Manifest
+from rpvbnn.sweep.folder.manifest import FORMAT_VERSION, Manifest
 from rpvbnn.sweep.runner import FolderRunner
 
 _SIGNIFICANCE = 0.05
-_ERRORS_APART = 2.0
+_VALIDATION = "accuracy {accuracy:.3f}, log-loss {log_loss:.3f} on {rows} rows"
+# Predicting all of a long table's training rows would take longer than it is worth.
+_MOST_TRAINING_ROWS = 10_000
 
 
 def summarise(
     model: Ensemble,
-    data: Data,
+    data: Splits,
     probabilities: NDArray[np.float64],
     manifest: Manifest,
     runner: FolderRunner,
@@ -40,15 +44,17 @@ def summarise(
         "majority_rate": majority,
         "beats_majority": beats_majority(test["accuracy"], majority, len(data.test)),
         "test": test,
+        "train": _scores(model, data.train, _MOST_TRAINING_ROWS),
+        "val": data.validation and _scores(model, data.validation, len(data.validation)),
+        "engine": _engine(runner, model),
         "stages": [_stage(rows) for _, rows in members.groupby("stage")],
         "complete": not runner.missing,
         "missing": [member.name for member in runner.missing],
-        "diverged": [member.name for member in runner.diverged],
+        "diverged": [result.member.name for result in runner.used if result.diverged],
         "seconds": round(seconds, 1),
         "provenance": {
             "seed": model.settings.seed,
-            "versions": provenance.versions(),
-            "git_commit": provenance.git_commit(),
+            **provenance.code(manifest.config),
             "data_hash": data.hash,
             "device": ", ".join(sorted(runner.found.devices)),
             "overrides": manifest.overrides,
@@ -70,6 +76,7 @@ def describe(summary: dict[str, Any], folder: Path) -> str:
         "Best dimension": summary["best_dim"],
         "Neighbourhood": f"{low} to {high}",
         "Effective members": f"{summary['effective_members']:.1f} (trained: {counts})",
+        **({"Validation": _VALIDATION.format(**summary["val"])} if summary["val"] else {}),
         "Test accuracy": f"{test['accuracy']:.3f} on {test['rows']} rows "
         f"(majority rate {summary['majority_rate']:.3f})",
         "Test AUC": "undefined" if test["auc"] is None else f"{test['auc']:.3f}",
@@ -80,22 +87,29 @@ def describe(summary: dict[str, Any], folder: Path) -> str:
     return "\n".join(["", *table, *(f"Warning: {warning}" for warning in summary["warnings"])])
 
 
+def _scores(model: Ensemble, rows: Dataset, most: int) -> dict[str, Any]:
+    rows = rows if len(rows) <= most else rows.take(np.linspace(0, len(rows) - 1, most).astype(int))
+    predicted = model.predict(rows.features, model.settings.trainer.accelerator).probabilities
+    return {**score(predicted, rows.labels, model.classes), "rows": len(rows)}
+
+
+def _engine(runner: FolderRunner, model: Ensemble) -> str:
+    """That of most members of the last stage. The first release kept only their device."""
+    stage = runner.used[-1].member.stage
+    engines = [r.engine for r in runner.used if r.engine and r.member.stage == stage]
+    if engines or model.settings.trainer.engine == "autograd":
+        return statistics.mode(engines or ["autograd"])
+    return "cpu" if runner.found.devices == {"cpu"} else "gpu"
+
+
 def _stage(members: pd.DataFrame) -> dict[str, Any]:
-    """ELBOs on different folds are of different rows, so those have no leader."""
-    leaders = members[~members.diverged & members.fold.isna()].nlargest(2, "elbo")
-    gap = error = apart = None
-    if len(leaders) == 2:
-        gap, error = (
-            float(leaders.elbo.iloc[0] - leaders.elbo.iloc[1]),
-            math.hypot(*leaders.elbo_se),
-        )
-        apart = gap > _ERRORS_APART * error
+    lead = leaders(members)
     return {
         "stage": int(members.stage.iloc[0]),
         "members": len(members),
-        "elbo_gap": gap,
-        "elbo_gap_se": error,
-        "leaders_told_apart": apart,
+        "elbo_gap": lead and lead.gap,
+        "elbo_gap_se": lead and lead.error,
+        "leaders_told_apart": lead and lead.told_apart,
     }
 
 

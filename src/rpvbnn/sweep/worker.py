@@ -1,4 +1,4 @@
-"""The Hydra task: one job trains one shard of members and leaves them in the sweep's folder."""
+"""Trains one ticket's members, and leaves them with their final ELBOs in the sweep's folder."""
 
 import contextlib
 import os
@@ -10,23 +10,29 @@ import torch
 
 from rpvbnn.atomic import write_file
 from rpvbnn.errors import InputError
+from rpvbnn.parts import first_line
 from rpvbnn.sweep import stopping
-from rpvbnn.sweep.preparation import prepare
+from rpvbnn.sweep.folder.checkpoints import Checkpointer
+from rpvbnn.sweep.folder.store import Store
+from rpvbnn.sweep.folder.tickets import Ticket, at_work
 from rpvbnn.sweep.provenance import device_name
-from rpvbnn.sweep.store import Store
-from rpvbnn.sweep.tickets import Ticket, at_work
+from rpvbnn.sweep.tracking.feed import Feed
+from rpvbnn.sweep.workspace import Workspace
+from rpvbnn.training.fits.base import Observer
+from rpvbnn.training.members import train_members
+from rpvbnn.training.progress import StageProgress
 
 _STOPPED = "it was stopped"
 
 
-def run_ticket(path: Path) -> str | None:
-    """Returns why the job failed, if it did. Raising would make launchers drop the other jobs."""
+def run_ticket(path: Path, workspace: Workspace) -> str | None:
+    """Returns why the shard failed, if it did. Raising would make launchers drop the others."""
     in_sweep_process = stopping.is_listening()
     try:
         if not path.exists():
             return _STOPPED
-        with stopping.listening(), at_work(path):
-            _train(Ticket.read(path))
+        with stopping.listening() as signals, at_work(path):
+            _train(Ticket.read(path), workspace, signals)
     except stopping.Stopped as stop:
         if in_sweep_process:
             raise
@@ -37,38 +43,33 @@ def run_ticket(path: Path) -> str | None:
     except (InputError, OSError) as error:
         return str(error)
     except Exception as error:
-        log, reason = path.with_suffix(".log"), str(error).partition("\n")[0]
+        log = path.with_suffix(".log")
         with contextlib.suppress(OSError):
             write_file(log, traceback.format_exc())
-        return f"{type(error).__name__}: {reason} (traceback in {log})"
+        return f"{first_line(error)} (traceback in {log})"
     return None
 
 
-def _train(ticket: Ticket) -> None:
-    from rpvbnn.sweep.checkpoints import Checkpointer
-    from rpvbnn.training.progress import StageProgress
-    from rpvbnn.training.stacks import train_members
-
-    stopping.stop_if_signalled()
-    _, problem = prepare(ticket.config, ticket.data_hash)
-    # Jobs that see several GPUs take one each. Rows that are on one already stay there.
+def _train(ticket: Ticket, workspace: Workspace, signals: stopping.Signals) -> None:
+    signals.stop_if_signalled()
+    _, problem = workspace.prepare(ticket.config, ticket.data_hash)
+    # Shards that see several GPUs take one each. Rows that are on one already stay there.
     if problem.device.type == "cuda" and "tensor" not in vars(problem):
         problem.device = torch.device("cuda", ticket.number % torch.cuda.device_count())
         torch.cuda.set_device(problem.device)
     store, device = Store(ticket.folder), device_name(problem.device)
     members = ticket.members
-    if ticket.path.with_suffix(".started").exists():  # the scheduler has queued this job again
+    if ticket.path.with_suffix(".started").exists():  # the scheduler has queued it again
         finished = store.inventory().results
         members = [member for member in members if member not in finished]
     ticket.path.with_suffix(".started").touch()
-    checkpointer = Checkpointer(store, ticket.path, device)
-    resume = checkpointer.load(members)
+    resume = store.load_checkpoints(members)
+    observers: list[Observer] = [Checkpointer(store, ticket.path, device, signals), Feed(ticket)]
     with contextlib.ExitStack() as bars:
-        progress = [bars.enter_context(StageProgress(members))] if ticket.progress else []
-        callbacks = [checkpointer, *progress]
-        for stack in train_members(problem, members, resume=resume, callbacks=callbacks):
-            store.save_results(stack, device)
-            store.drop_checkpoint([result.member for result, _ in stack])
-            stopping.stop_if_signalled()
+        observers += [bars.enter_context(StageProgress(members))] if ticket.progress else []
+        for trained in train_members(problem, members, resume=resume, observers=observers):
+            store.save_results(trained, device)
+            store.drop_checkpoint([result.member for result, _ in trained])
+            signals.stop_if_signalled()
     if not ticket.progress:
         print(f"Job {ticket.path.stem} has finished.", file=sys.stderr, flush=True)

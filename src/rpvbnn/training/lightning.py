@@ -1,71 +1,155 @@
-"""Runs Lightning's Trainer as a library should: silently, and with honest interruptions."""
+"""Runs Lightning's Trainer as a library should: quietly, and with honest interruptions."""
 
+import inspect
 import logging
 import signal
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning import callbacks as stock
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
-from rpvbnn.training.module import StackModule
+from rpvbnn import parts
+from rpvbnn.errors import InputError
+from rpvbnn.settings import Settings, no_such_setting
+
+_SPREAD = "A member trains on one device; hydra/launcher spreads the members over several."
+# Trainer arguments that a sweep sets itself, with the values that change nothing.
+_RESERVED: dict[str, tuple[tuple[Any, ...], str]] = {
+    "devices": ((1, "auto"), _SPREAD),
+    "num_nodes": ((1,), _SPREAD),
+    "strategy": (("auto",), _SPREAD),
+    "logger": ((), "Choose it with logger=NAME or logger._target_."),
+    "callbacks": ((), "Add each with +callbacks.NAME._target_=CLASS."),
+}
+_SWITCHES = {
+    "enable_checkpointing": stock.Checkpoint,
+    "enable_progress_bar": stock.ProgressBar,
+    "enable_model_summary": stock.ModelSummary,
+}
 
 
-def fit_module(
-    module: StackModule,
+def build_callbacks(settings: Settings) -> list[pl.Callback]:
+    """New ones for each Trainer, as they hold its state."""
+    built = []
+    for name, spec in settings.callbacks.items():
+        if spec is not None and not isinstance(spec, Mapping):
+            raise InputError(f"Name each callback: +callbacks.NAME.{parts.TARGET}=CLASS.")
+        if spec is not None:
+            built.append(parts.build(f"callbacks.{name}", spec))
+            if not isinstance(built[-1], pl.Callback):
+                raise InputError(f"callbacks.{name} must be a pytorch_lightning.Callback.")
+    return built
+
+
+def trainer_for(
     device: torch.device,
+    epochs: int,
     callbacks: Sequence[pl.Callback],
-) -> None:
-    with _quiet(), _honest_interruptions():
-        trainer = pl.Trainer(
+    extras: Mapping[str, Any] | None = None,
+    logger: Logger | None = None,
+) -> pl.Trainer:
+    """`extras` are the user's own arguments."""
+    arguments = _checked(extras or {})
+    plugins = arguments.pop("plugins", None) or []
+    plugins = plugins if isinstance(plugins, list) else [plugins]
+    # Lightning's own SLURM handling would fight submitit's.
+    if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+        plugins.append(LightningEnvironment())
+    ours = {key: any(isinstance(c, kind) for c in callbacks) for key, kind in _SWITCHES.items()}
+    if arguments.get("barebones"):
+        logger = None
+    with parts.blaming("The Trainer refuses its arguments"):
+        return pl.Trainer(
+            **{**ours, "num_sanity_val_steps": 0, **arguments},
             accelerator=device.type,
             devices=1 if device.type == "cpu" else [device.index],
-            max_epochs=1,
-            callbacks=list(callbacks),
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            # Lightning's own SLURM handling would fight submitit's.
-            plugins=[LightningEnvironment()],
+            max_epochs=epochs,
+            callbacks=[_KeepSigterm(), *callbacks],
+            logger=logger or False,
+            plugins=plugins,
         )
-        trainer.fit(module, train_dataloaders=iter(module.spans()))
+
+
+def run_trainer(
+    trainer: pl.Trainer, module: pl.LightningModule, *loaders: Any, **more: Any
+) -> None:
+    """On Ctrl-C Lightning exits the process, and ignores later ones."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        trainer.fit(module, *loaders, **more)
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except MisconfigurationException as error:
+        raise InputError(
+            f"Lightning refuses these settings ({parts.first_line(error)})."
+        ) from error
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        _install(handlers)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
+    """Silences Lightning's banners and tips, which every member would repeat."""
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
     levels = [logger.level for logger in loggers]
     try:
         for logger in loggers:
-            logger.setLevel(logging.ERROR)
+            logger.setLevel(logging.WARNING)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-            warnings.filterwarnings("ignore", message=".*LeafSpec")
+            warnings.filterwarnings("ignore", category=PossibleUserWarning)
+            for tip in (
+                "LeafSpec",
+                "will run with no optimizer",
+                "GPU available",
+                "exists and is not",
+            ):
+                warnings.filterwarnings("ignore", message=f".*{tip}")
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
 
 
-@contextmanager
-def _honest_interruptions() -> Iterator[None]:
-    """Lightning exits with status 0 on SIGTERM. On Ctrl-C it exits, and ignores later ones."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    except SIGTERMException:
-        raise SystemExit(128 + signal.SIGTERM) from None
-    except SystemExit as stop:
-        if isinstance(stop.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        raise
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in handlers.items():
-                if handler is not None:
-                    signal.signal(number, handler)
+class _KeepSigterm(pl.Callback):
+    """Lightning would answer SIGTERM in mid-epoch, and with an exit status of 0."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        _install({signal.SIGTERM: _exit if self._handler is signal.SIG_DFL else self._handler})
+
+
+def _exit(number: int, frame: object) -> None:
+    raise SystemExit(128 + number)
+
+
+def _install(handlers: Mapping[signal.Signals, Any]) -> None:
+    if threading.current_thread() is threading.main_thread():
+        for number, handler in handlers.items():
+            if handler is not None:
+                signal.signal(number, handler)
+
+
+def _checked(extras: Mapping[str, Any]) -> dict[str, Any]:
+    known = list(inspect.signature(pl.Trainer).parameters) if extras else []
+    for name, value in extras.items():
+        if name not in known:
+            raise InputError(no_such_setting(f"trainer.{name}", *(f"trainer.{k}" for k in known)))
+        if name in _RESERVED and value not in _RESERVED[name][0]:
+            raise InputError(f"trainer.{name} cannot be set. {_RESERVED[name][1]}")
+    free = {name: value for name, value in extras.items() if name not in _RESERVED}
+    return parts.factory("trainer", {parts.TARGET: dict, **free})()

@@ -1,107 +1,179 @@
-"""The LightningModule: a stack of members on their fixed projected inputs."""
+"""One member, as a LightningModule that works in anybody's Trainer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+import warnings
+from collections.abc import Callable
+from dataclasses import astuple
+from typing import Any
 
-import numpy as np
-import pytorch_lightning as pl
 import torch
-from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from rpvbnn.ensemble.members import FittedMember, Member
-from rpvbnn.network.elbo import Elbo, final_elbos
-from rpvbnn.network.engine import ProjectedRows
-from rpvbnn.network.layout import Architecture
-from rpvbnn.network.schedule import Schedule
-from rpvbnn.network.selection import select_engine
-from rpvbnn.network.stack import BayesianStack, pad_stack
+from rpvbnn import parts
+from rpvbnn.errors import InputError
+from rpvbnn.likelihoods import Categorical, Likelihood
+from rpvbnn.nn import BayesMLP
+from rpvbnn.nn.architecture import build_network
+from rpvbnn.nn.elbo import Elbo
+from rpvbnn.nn.noise import seeded
+from rpvbnn.projections.layer import ProjectionLayer
+from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
+from rpvbnn.training.hyperparameters import describe, restore
+from rpvbnn.training.variational import VariationalModule
 
-_CURVE_POINTS = 20
-# Long fits return to Lightning this often, so that progress shows and signals are heard.
-_MULTIPLICATIONS_A_SPAN = 2e10
-
-
-@dataclass(frozen=True, eq=False)
-class Checkpoint:
-    """A member's whole state. Noise and batch order follow from the epoch."""
-
-    fitted: FittedMember
-    moments: NDArray[np.float32]  # (4, size)
-    epoch: int
-    curve: NDArray[np.float64]  # (points so far, 3): epoch, log-likelihood, KL
+_DEFAULT = Settings()
+_PARTS = ["projection", "network", "prior", "optimizer", "scheduler", "likelihood"]
 
 
-class StackModule(pl.LightningModule):
-    """A Lightning batch is a span of epochs: one of our steps costs less than one of Lightning's.
+class ProjectionModule(VariationalModule):
+    """A Bayes-by-backprop network on one fixed projection of the features.
 
-    It records each member's log-likelihood and KL in `curves`, as Lightning's loggers take only
-    scalars. Callbacks may read `members`, `epoch`, `schedule.epochs` and `checkpoints()` between
-    batches.
+    It takes batches of (x, y): features that are scaled but not yet projected, and the numbers of
+    their classes. It logs `train/elbo`, `train/log_likelihood`, `train/kl`, `val/log_loss` and
+    `val/accuracy`, and when a fit ends it measures `final_elbo` and logs it as `final/elbo`.
+
+    A checkpoint holds no code. It rebuilds the parts that come from rpvbnn or `torch.optim`; hand
+    your own to `load_from_checkpoint` again, as in `network=MyNetwork`.
+
+    Args:
+        features: The width of x.
+        dim: The dimension to project to.
+        classes: Their number.
+        projection: "ternary", "gaussian", "very_sparse" or "identity"; a matrix (dim, features); a
+            module, which is frozen; or a function of (features, dim) that returns one of those.
+        network: A module from `dim` inputs to the logits, or a function of (dim, outputs) that
+            returns one. The default is a [`BayesMLP`][rpvbnn.nn.BayesMLP].
+        prior: For every `BayesLinear` in the network.
+        optimizer: A function of the parameters, such as `torch.optim.RMSprop` or a `partial` of
+            it. It gets `lr` if it has that parameter free.
+        scheduler: A function of the optimiser, which returns a scheduler or Lightning's dictionary
+            for one. By default the rate falls along a cosine over the Trainer's steps.
+        seed: Draws the projection, the initial weights and the weights' noise.
+        likelihood: What the outputs mean, in place of `classes`.
+        lr: The learning rate at the start.
+        final_lr_ratio: The share of it that is left at the end of the cosine.
+        mc_samples: Draws of the weights at each step.
+        kl_weight: The KL's weight in the loss. The final ELBO counts it in full.
+        kl_warmup: The share of the fit over which that weight rises from 0.
+        elbo_tolerance: The final ELBO is sampled until its error, in nats, is within this.
+        elbo_max_samples: The cap on those samples.
+        rows: The number of training rows; by default, those of the training loader.
+
+    Example:
+        >>> member = ProjectionModule(features=500, dim=10, classes=2)
+        >>> member(torch.randn(7, 500)).shape
+        torch.Size([7, 2])
     """
-
-    moments: torch.Tensor
 
     def __init__(
         self,
-        members: Sequence[Member],
-        starts: Sequence[Checkpoint],
-        rows: ProjectedRows,
-        architecture: Architecture,
-        settings: Settings,
+        features: int,
+        dim: int,
+        classes: int = 2,
+        *,
+        projection: Any = "ternary",
+        network: nn.Module | Callable[..., nn.Module] | None = None,
+        prior: Any = None,
+        optimizer: Callable[..., torch.optim.Optimizer] | None = None,
+        scheduler: Callable[..., Any] | None = None,
+        seed: int = _DEFAULT.seed,
+        likelihood: Likelihood | None = None,
+        lr: float = _DEFAULT.trainer.lr,
+        final_lr_ratio: float = _DEFAULT.trainer.final_lr_ratio,
+        mc_samples: int = _DEFAULT.trainer.mc_samples,
+        kl_weight: float = _DEFAULT.trainer.kl_weight,
+        kl_warmup: float = _DEFAULT.trainer.kl_warmup,
+        elbo_tolerance: float = _DEFAULT.elbo.tolerance,
+        elbo_max_samples: int = _DEFAULT.elbo.max_samples,
+        rows: int | None = None,
     ) -> None:
         super().__init__()
-        self.automatic_optimization = False
-        self.members, self.rows, self.settings = members, rows, settings
-        self.projections = [start.fitted.projection for start in starts]
-        self.stack = BayesianStack(architecture, [start.fitted.network for start in starts])
-        moments = pad_stack([start.moments for start in starts])
-        self.register_buffer("moments", moments.transpose(0, 1).contiguous())
-        self.schedule = Schedule(settings.trainer, len(rows.labels), settings.seed)
-        self.epoch = starts[0].epoch
-        self.curves = np.stack([start.curve for start in starts])  # (members, points, 3)
-        self.elbos: list[Elbo] = []
-        marks = np.linspace(0, self.schedule.epochs, _CURVE_POINTS + 1)
-        self._curve_epochs = set(np.ceil(marks).astype(int).tolist())
+        self.save_hyperparameters(ignore=_PARTS)
+        self._check_numbers()
+        self.seed = int(seed) % 2**31
+        self.likelihood = restore("likelihood", likelihood) or Categorical.numbered(classes)
+        self.projection = ProjectionLayer(
+            restore("projection", projection), features, dim, derive_seed(self.seed, "projection")
+        )
+        make = restore("network", network)
+        self.network = build_network(
+            BayesMLP if make is None else make,
+            dim,
+            self.likelihood.outputs,
+            self.seed,
+            restore("prior", prior),
+        )
+        self.make_optimizer = restore("optimizer", optimizer, needed_now=False)
+        self.make_scheduler = restore("scheduler", scheduler, needed_now=False)
+        self._check_parts()
+        if type(self.likelihood) is Categorical:
+            self.hparams["classes"], likelihood = len(self.likelihood.classes), None
+        given = (projection, network, prior, optimizer, scheduler, likelihood)
+        self.hparams.update(zip(_PARTS, map(describe, given), strict=True))
 
-    def spans(self) -> list[range]:
-        """The epochs still to run. Where they are cut changes no result."""
-        work = self.stack.mu.numel() * self.schedule.rows * self.settings.trainer.mc_samples
-        budget = _MULTIPLICATIONS_A_SPAN * (1 if self.rows.labels.is_cpu else 100)
-        cuts = {*range(self.epoch, self.schedule.epochs, max(1, int(budget / work)))}
-        cuts |= {epoch for epoch in self._curve_epochs if epoch >= self.epoch}
-        return [range(*ends) for ends in pairwise(sorted(cuts))] or [range(0)]
+    @property
+    def final_elbo(self) -> Elbo | None:
+        """After a fit: its `value`, `log_likelihood`, `kl` and Monte Carlo error `se`, in nats."""
+        return self.final_elbos[0] if self.final_elbos else None
 
-    def checkpoints(self) -> dict[Member, Checkpoint]:
-        moments, states = self.moments.cpu().numpy(), {}
-        for index, member in enumerate(self.members):
-            fitted = self.fitted(index)
-            own = moments[:, index, : len(fitted.network.mu)].copy()
-            states[member] = Checkpoint(fitted, own, self.epoch, self.curves[index])
-        return states
-
-    def fitted(self, index: int) -> FittedMember:
-        return FittedMember(self.projections[index], self.stack.network(index))
-
-    def configure_optimizers(self) -> None:
-        """None: the engine fuses Adam into its step."""
-
-    def transfer_batch_to_device(self, batch: range, device: torch.device, index: int) -> range:
-        return batch
-
-    def on_train_start(self) -> None:
-        self.engine = select_engine(self.stack, self.moments, self.rows, self.schedule)
-
-    def training_step(self, epochs: range) -> None:
-        if not epochs:
-            return
-        log_likelihood = self.engine.train(epochs)
-        self.epoch = epochs.stop
-        if self.epoch in self._curve_epochs:
-            kl = self.engine.kl()
-            point = np.stack([np.full_like(kl, self.epoch), log_likelihood, kl], axis=1)
-            self.curves = np.concatenate([self.curves, point[:, None]], axis=1)
+    def project(self, x: Tensor) -> Tensor:
+        """(rows, features) to (rows, dim)."""
+        return self.projection(super().project(x))
 
     def on_train_end(self) -> None:
-        self.elbos = final_elbos(self.engine, self.settings.elbo)
+        """Measures and logs the final ELBO."""
+        (elbo,) = self.final_elbos = self.measure_elbos(self.trainer.train_dataloader or ())
+        values = {"final/elbo": elbo.value, "final/elbo_se": elbo.se}
+        self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
+        for logger in self.loggers:
+            logger.log_metrics(values, step=self.global_step)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["draws"], checkpoint["final_elbos"] = (
+            self.draws,
+            [*map(astuple, self.final_elbos)],
+        )
+        if (stored := self.projection.as_tensors()) is not None:
+            checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]["projection"] = stored
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.draws = checkpoint.get("draws", 0)
+        self.final_elbos = [Elbo(*values) for values in checkpoint.get("final_elbos", ())]
+
+    def _check_numbers(self) -> None:
+        own = self.hparams
+        trainer = ("lr", "final_lr_ratio", "mc_samples", "kl_weight", "kl_warmup")
+        changes = {f"trainer.{name}": own[name] for name in trainer}
+        changes |= {f"elbo.{name}": own[f"elbo_{name}"] for name in ("tolerance", "max_samples")}
+        _DEFAULT.override(changes | {"seed": own["seed"]})
+        for name, value in own.items():  # a checkpoint cannot hold NumPy's numbers
+            own[name] = value.item() if getattr(value, "shape", None) == () else value
+        if not (own["dim"] >= 1 and own["features"] >= 1 and own["classes"] >= 2):
+            raise InputError("features and dim must be at least 1, and classes at least 2.")
+
+    def _check_parts(self) -> None:
+        name, dim = type(self.network).__name__, self.hparams["dim"]
+        first = next(self.network.parameters(), None)
+        if first is None:
+            raise InputError(f"The network {name} has no parameters to train.")
+        with (
+            self.evaluating(),
+            seeded(0),
+            parts.blaming(f"The network {name} cannot take {dim} inputs"),
+        ):
+            raw = self.network(first.new_zeros(3, dim))
+        if not isinstance(raw, Tensor) or raw.dim() != 2 or len(raw) != 3:
+            got = tuple(raw.shape) if isinstance(raw, Tensor) else type(raw).__name__
+            raise InputError(f"The network {name} must give (rows, outputs); 3 rows gave {got}.")
+        self.likelihood.link(raw)
+        for part in ("optimizer", "scheduler"):
+            if not callable(make := getattr(self, f"make_{part}") or dict):
+                raise InputError(
+                    f"{part} must be a class or a function; got {type(make).__name__}."
+                )
+        takes_lr = self.make_optimizer is None or "lr" in parts.open_parameters(self.make_optimizer)
+        for key, used in (("lr", takes_lr), ("final_lr_ratio", self.make_scheduler is None)):
+            if not used and self.hparams[key] != getattr(_DEFAULT.trainer, key):
+                warnings.warn(
+                    f"{key} has no effect with this optimizer and scheduler.", stacklevel=3
+                )

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from rpvbnn.ensemble.members import FittedMember, Member, MemberResult
 from rpvbnn.ensemble.model import Ensemble
-from rpvbnn.ensemble.weighing import inherit, weigh
+from rpvbnn.ensemble.weights import inherit, weigh
 from rpvbnn.training.assembly import assemble
 from rpvbnn.training.plan import first_stage, second_stage
 from rpvbnn.training.problem import Problem
@@ -28,14 +28,13 @@ class MemoryRunner:
         self._fitted: dict[Member, FittedMember] = {}
 
     def run(self, members: Sequence[Member]) -> list[MemberResult]:
-        # Lightning takes seconds to import, so bad input is reported first.
+        from rpvbnn.training.members import train_members
         from rpvbnn.training.progress import StageProgress
-        from rpvbnn.training.stacks import train_members
 
         results = []
         with ExitStack() as bars:
-            callbacks = [bars.enter_context(StageProgress(members))] if self._progress else []
-            for stack in train_members(self._problem, members, callbacks=callbacks):
+            observers = [bars.enter_context(StageProgress(members))] if self._progress else []
+            for stack in train_members(self._problem, members, observers=observers):
                 for result, self._fitted[result.member] in stack:
                     results.append(result)
         return results
@@ -45,13 +44,17 @@ class MemoryRunner:
 
 
 def fit_ensemble(problem: Problem, *, progress: bool = False) -> Ensemble:
-    runner = MemoryRunner(problem, progress=progress)
-    return average(problem, runner.run(first_stage(problem)), runner)
+    members, runner = first_stage(problem), MemoryRunner(problem, progress=progress)
+    # Lightning takes seconds to import, so bad input is reported first.
+    from rpvbnn.training.checks import announce, check_parts
+
+    announce(check_parts(problem, members))
+    return average(problem, runner.run(members), runner)
 
 
 def average(problem: Problem, results: Sequence[MemberResult], runner: Runner) -> Ensemble:
     """Everything after stage 1, whose `results` may come from a sweep."""
-    weighting = problem.settings.weighting.name
+    weighting = problem.settings.weighting
     stages = [weigh(results, weighting, problem.targets)]
     if members := second_stage(problem, stages[0]):
         refits = runner.run(members)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rpvbnn.ensemble.evidence import credible_interval, member_count, neighborhood
 from rpvbnn.ensemble.members import Member
-from rpvbnn.ensemble.weighing import Weighing, shares
+from rpvbnn.ensemble.weights import WeightedStage, shares
 from rpvbnn.errors import InputError
 from rpvbnn.projections.families import LEARNT
 from rpvbnn.training.problem import Problem
@@ -23,8 +23,7 @@ _LEAST_SHARE = 0.01
 def members_at(problem: Problem, dim: int, replicate: int = 0) -> list[Member]:
     """The stage-1 members of one point of a sweep: one for each family and fold."""
     _check_dim(problem, "projection.dim", dim)
-    _check_replicate(replicate)
-    families = problem.settings.projection.families
+    families = problem.families
     if "identity" in families and dim != problem.features:
         raise InputError(
             f"The identity projection keeps all {problem.features} features; "
@@ -35,13 +34,15 @@ def members_at(problem: Problem, dim: int, replicate: int = 0) -> list[Member]:
 
 def first_stage(problem: Problem, replicate: int = 0) -> list[Member]:
     """The search over dimensions, when the user sweeps none. Each `replicate` draws afresh."""
-    _check_replicate(replicate)
     averaging = problem.settings.averaging
+    if averaging.neighborhood and averaging.refit and _has_neighborhood(problem):
+        check_plan(problem)  # with the neighbourhood given, there is nothing to search for
+        return _replicated(_in_neighborhood(problem, *averaging.neighborhood), replicate)
     low = averaging.min_dim
     _check_dim(problem, "averaging.min_dim", low)
     high = max(low, min(len(problem.x), problem.features, averaging.max_dim or problem.features))
     members: list[Member] = []
-    for family in problem.settings.projection.families:
+    for family in problem.families:
         if family == "identity":
             dims = [problem.features]
         elif family in LEARNT and averaging.search_members is None:
@@ -50,14 +51,14 @@ def first_stage(problem: Problem, replicate: int = 0) -> list[Member]:
             count = averaging.search_members or member_count(low, high, _SEARCH_DENSITY)
             dims = _spread(low, high, count)
         members += _numbered(1, family, dims)
-    offset = replicate * (1 + max(member.replicate for member in members))
-    return _over_folds(problem, [replace(m, replicate=m.replicate + offset) for m in members])
+    return _over_folds(problem, _replicated(members, replicate))
 
 
-def second_stage(problem: Problem, first: Weighing) -> list[Member]:
+def second_stage(problem: Problem, first: WeightedStage) -> list[Member]:
     """Fresh members on all rows: in the neighbourhood, or where the folds put the weight."""
-    averaging, families = problem.settings.averaging, problem.settings.projection.families
-    if not averaging.refit or (families == ("identity",) and not problem.cross_fitted):
+    averaging, families = problem.settings.averaging, problem.families
+    only_vbnn = families == ("identity",) and not problem.cross_fitted
+    if not averaging.refit or only_vbnn or first.results[0].member.stage == 2:
         return []
     if problem.cross_fitted:
         total = averaging.refit_members or _GUIDED_REFITS
@@ -69,18 +70,40 @@ def second_stage(problem: Problem, first: Weighing) -> list[Member]:
             if weight >= least
             for replicate in range(max(1, round(total * weight)))
         ]
-    low, high = chosen_neighborhood(problem, first)
-    count = averaging.refit_members or member_count(low, high, _REFIT_DENSITY)
-    dims = _spread(low, high, math.ceil(count / len(families)))
-    return [m for f in families if f != "identity" for m in _numbered(2, f, dims)]
+    return _in_neighborhood(problem, *chosen_neighborhood(problem, first))
 
 
-def chosen_neighborhood(problem: Problem, first: Weighing) -> tuple[int, int]:
+def chosen_neighborhood(problem: Problem, first: WeightedStage) -> tuple[int, int]:
     if problem.cross_fitted:
         return credible_interval(first.posterior)
     averaging = problem.settings.averaging
+    if averaging.neighborhood is not None:
+        return averaging.neighborhood
     largest = min(problem.features, averaging.max_dim or problem.features)
-    return neighborhood(first.best_dim, averaging.radius, max(largest, first.best_dim))
+    radii = (averaging.lower_radius, averaging.upper_radius)
+    lower, upper = (averaging.radius if radius is None else radius for radius in radii)
+    return neighborhood(first.best_dim, lower, upper, max(largest, first.best_dim))
+
+
+def check_plan(problem: Problem) -> None:
+    """Of what only the second stage would meet."""
+    for dim in problem.settings.averaging.neighborhood or ():
+        _check_dim(problem, "averaging.neighborhood", dim)
+
+
+def _has_neighborhood(problem: Problem) -> bool:
+    return not problem.cross_fitted and problem.families != ("identity",)
+
+
+def _in_neighborhood(problem: Problem, low: int, high: int) -> list[Member]:
+    count = problem.settings.averaging.refit_members or member_count(low, high, _REFIT_DENSITY)
+    dims = _spread(low, high, math.ceil(count / len(problem.families)))
+    return [m for f in problem.families if f != "identity" for m in _numbered(2, f, dims)]
+
+
+def _replicated(members: list[Member], replicate: int) -> list[Member]:
+    offset = replicate * (1 + max(member.replicate for member in members))
+    return [replace(member, replicate=member.replicate + offset) for member in members]
 
 
 def _spread(low: int, high: int, count: int) -> list[int]:
@@ -105,17 +128,8 @@ def _over_folds(problem: Problem, members: list[Member]) -> list[Member]:
 
 
 def _check_dim(problem: Problem, key: str, dim: int) -> None:
-    if not _is_integer(dim) or not 1 <= dim <= problem.features:
+    if not 1 <= dim <= problem.features:
         raise InputError(
             f"{key} must be an integer from 1 to the number of features, "
             f"{problem.features}; got {dim!r}."
         )
-
-
-def _check_replicate(replicate: int) -> None:
-    if not _is_integer(replicate) or replicate < 0:
-        raise InputError(f"projection.replicate must be an integer from 0; got {replicate!r}.")
-
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool)

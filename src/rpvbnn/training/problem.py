@@ -1,9 +1,8 @@
 """Training rows and settings, prepared once for all members. Test rows never get here."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,49 +11,50 @@ import torch
 from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.data.preprocessing import Preprocessor
-from rpvbnn.data.schema import FeatureSchema
+from rpvbnn.data.inputs import Inputs
 from rpvbnn.devices import resolve_device
 from rpvbnn.ensemble.members import Member
-from rpvbnn.ensemble.model import encode
-from rpvbnn.ensemble.weighing import Targets
+from rpvbnn.ensemble.targets import Targets
 from rpvbnn.errors import InputError
-from rpvbnn.network.layout import Architecture
-from rpvbnn.projections.families import LEARNT, Projection, check_families, make_projection
+from rpvbnn.likelihoods import Categorical, Likelihood
+from rpvbnn.likelihoods.categorical import ClassWeight
+from rpvbnn.nn.architecture import Architecture
+from rpvbnn.projections.base import Projection
+from rpvbnn.projections.families import LEARNT, chosen_families, make_projection
 from rpvbnn.projections.guide import Guide
 from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
 from rpvbnn.threads import map_in_threads
 
-ClassWeight = Mapping[Any, float] | str | None
-
 
 class Problem:
     def __init__(
-        self, train: Dataset, settings: Settings, class_weight: ClassWeight = None
+        self,
+        train: Dataset,
+        settings: Settings,
+        class_weight: ClassWeight = None,
+        *,
+        validation: Dataset | None = None,
+        likelihood: type[Likelihood] = Categorical,
     ) -> None:
-        check_families(settings.projection)
-        self.settings = settings
+        """`validation` rows are only scored: they shape no scaling, projection or weight."""
+        self.settings, self.families = settings, chosen_families(settings.projection)
         self.device = resolve_device(settings.trainer.accelerator)
-        self.classes, labels = np.unique(train.labels, return_inverse=True)
-        if len(self.classes) < 2:
-            raise InputError(
-                f"The training rows hold one class only ({self.classes[0]}), and a classifier "
-                "needs two or more. Check which column is the label."
-            )
-        self.architecture = Architecture(settings.model, len(self.classes))
-        table = train.features
-        named = isinstance(table, pd.DataFrame)
-        self.schema = FeatureSchema.learn(table) if named else FeatureSchema.unnamed(table.shape[1])
-        encoded = encode(self.schema, table)
-        self.preprocessor = Preprocessor.learn(encoded, labels, settings.preprocess)
-        self.x = self.preprocessor.apply(encoded, np.float32)  # (rows, features)
-        groups = _copies(self.x) if train.groups is None else train.groups
-        folds = replace(train, groups=groups).folds(settings.weighting.folds, settings.seed)
-        if self.cross_fitted and not folds.any():
-            raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
-        self.targets = Targets(labels, _row_weights(self.classes, labels, class_weight), folds)
+        self.likelihood, row_weights = likelihood.learn(train.labels, class_weight)
+        labels = self.likelihood.encode(train.labels)
+        separation = partial(self.likelihood.separation, targets=labels)
+        # x has shape (rows, features).
+        self.inputs, self.x = Inputs.learn(train.features, settings.preprocess, separation)
+        folds = self._folds(train, labels) if self.cross_fitted else np.zeros(len(labels), np.int64)
+        self.targets = Targets(self.likelihood, labels, row_weights, folds)
+        self.validation: tuple[NDArray[np.floating], NDArray[Any]] | None = None
+        if validation is not None:
+            x = self.inputs.scaled(validation.features, np.float32)
+            self.validation = x, self.likelihood.encode(validation.labels)
         self._guides: dict[int | None, Guide] = {}
+
+    def architecture(self, stage: int) -> Architecture:
+        return Architecture(self.settings.model_in(stage), self.likelihood.outputs)
 
     @property
     def features(self) -> int:
@@ -86,15 +86,23 @@ class Problem:
                 needs.setdefault(self._guide(member.fold), set()).add(member.family)
         map_in_threads(lambda g: [g.once(LEARNT[name].learn) for name in needs[g]], list(needs))
 
+    def _folds(self, train: Dataset, labels: NDArray[Any]) -> NDArray[np.int64]:
+        groups = _copies(self.x) if train.groups is None else train.groups
+        rows = Dataset(self.x, self.likelihood.strata(labels), groups)
+        folds = rows.folds(self.settings.weighting.folds, self.settings.seed)
+        if not folds.any():
+            raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
+        return folds
+
     def _guide(self, fold: int | None) -> Guide:
         if fold not in self._guides:
-            rows, factor = self.fitting_rows(fold), self.preprocessor.factor
+            rows, factor = self.fitting_rows(fold), self.inputs.preprocessor.factor
             self._guides[fold] = Guide(
                 self.x,
                 rows,
                 self.targets.labels[rows],
                 self.targets.row_weights[rows],
-                len(self.classes),
+                self.likelihood,
                 np.divide(1, factor, out=np.zeros_like(factor), where=factor > 0),
                 derive_seed(self.settings.seed, "guide", fold),
             )
@@ -109,27 +117,3 @@ def _copies(x: NDArray[np.float32]) -> NDArray[np.int64] | None:
     groups = pd.factorize(np.array([hashlib.sha256(row.data).hexdigest() for row in x]))[0]
     distinct = groups.max() + 1
     return groups if 1 < distinct < len(x) and x.shape[1] >= max(distinct, 30) else None
-
-
-def _row_weights(
-    classes: NDArray[Any], labels: NDArray[np.int64], class_weight: ClassWeight
-) -> NDArray[np.float32]:
-    """Scaled to a mean of 1, so that weighting does not change the amount of evidence."""
-    names = classes.tolist()
-    if class_weight is None:
-        by_class = np.ones(len(names))
-    elif class_weight == "balanced":
-        by_class = 1 / np.bincount(labels)
-    # A split may lack a class, so a stray key is a mistake only if a class has no weight.
-    elif isinstance(class_weight, Mapping) and (
-        class_weight.keys() <= set(names) or class_weight.keys() >= set(names)
-    ):
-        by_class = np.array([class_weight.get(name, 1) for name in names], dtype=float)
-    else:
-        raise InputError(
-            f"class_weight must be 'balanced' or map the classes {names} to weights; "
-            f"got {class_weight!r}."
-        )
-    if not (np.isfinite(by_class).all() and by_class.min() >= 0 and by_class.max() > 0):
-        raise InputError(f"Class weights must be finite, and not negative; got {class_weight}.")
-    return (by_class[labels] / by_class[labels].mean()).astype(np.float32)

@@ -1,17 +1,15 @@
-"""A progress bar on stderr for one stage, over all of its stacks."""
+"""A progress bar on stderr for one stage, over all of its fits."""
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-import pytorch_lightning as pl
 from tqdm import tqdm
 
 from rpvbnn.ensemble.members import Member
-from rpvbnn.training.module import StackModule
+from rpvbnn.training.fits.base import Fit, Observer
 
 
-class StageProgress(pl.Callback):
+class StageProgress(Observer):
     """Use as a context manager around `train_members`."""
 
     def __init__(self, members: Sequence[Member]) -> None:
@@ -30,10 +28,10 @@ class StageProgress(pl.Callback):
     def __exit__(self, *error: object) -> None:
         self._bar.close()
 
-    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *rest: Any) -> None:
-        assert isinstance(module, StackModule)
-        done = self._finished + len(module.members) * module.epoch / module.schedule.epochs
+    def advance(self, fit: Fit) -> None:
+        done = self._finished + len(fit.members) * fit.epoch / fit.schedule.epochs
         self._bar.update(done - self._bar.n)
 
-    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        self._finished += len(module.members)
+    def finish(self, fit: Fit) -> None:
+        self._finished += len(fit.members)
+        self._bar.update(self._finished - self._bar.n)

@@ -1,0 +1,3 @@
+name: tensorboard
+# Further arguments of Lightning's TensorBoardLogger.
+tensorboard: {}

@@ -1,0 +1,207 @@
+"""The data sets, as LightningDataModules."""
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+from rpvbnn.data import images
+from rpvbnn.data.dataset import Dataset
+from rpvbnn.data.inputs import Inputs
+from rpvbnn.data.labelled import to_dataset
+from rpvbnn.data.simulations import simulate
+from rpvbnn.data.splits import TEST_SIZE, Source, Splits
+from rpvbnn.errors import AbsentDataError, InputError
+from rpvbnn.io import ReadOptions, read_table
+from rpvbnn.likelihoods import Categorical
+from rpvbnn.settings import PreprocessSettings
+
+READ_OPTIONS = tuple(field.name for field in fields(ReadOptions))
+_FEATURE_SELECTION_SETS = "https://jundongl.github.io/scikit-feature/datasets.html"
+TABLES = {
+    "file": "Check data.path.",
+    "gli_85": f"Download GLI_85.mat from {_FEATURE_SELECTION_SETS}, and set data.path to it.",
+    "smk_187": f"Download SMK_CAN_187.mat from {_FEATURE_SELECTION_SETS}, and set data.path to it.",
+    "adni": "Apply for access at https://adni.loni.usc.edu, export a table with a row for each "
+    "subject, and set data.path and data.label.",
+}
+
+
+class RowsDataModule(pl.LightningDataModule, ABC):
+    """Rows in memory. Its loaders give (x, y), scaled by the training rows, for `ProjectionModule`.
+
+    Args:
+        test_size: The share of rows for testing, unless the set has its own.
+        val_size: The share of the training rows for validation.
+        split_seed: Draws both, stratified by class, with any groups kept whole.
+        batch_size: That of the loaders; by default all rows.
+        scaling: As the setting `preprocess.scaling`.
+    """
+
+    name: str
+
+    def __init__(
+        self,
+        *,
+        test_size: float = TEST_SIZE,
+        val_size: float | None = None,
+        split_seed: int = 0,
+        batch_size: int | None = None,
+        scaling: Any = "standard",
+    ) -> None:
+        super().__init__()
+        self.test_size, self.val_size, self.split_seed = test_size, val_size, split_seed
+        self.batch_size, self.scaling = batch_size, scaling
+
+    @abstractmethod
+    def read(self) -> Source:
+        """The rows, as they are."""
+
+    @cached_property
+    def splits(self) -> Splits:
+        """The rows, divided but not scaled, which is how a sweep takes them."""
+        return Splits.of(self.read(), self.test_size, self.val_size, self.split_seed)
+
+    @property
+    def features(self) -> int:
+        """The width of x."""
+        return len(self._prepared[1].preprocessor.columns)
+
+    @property
+    def classes(self) -> int:
+        """Their number. y counts them from 0, in sorted order."""
+        return len(self._prepared[0].classes)
+
+    def train_dataloader(self) -> Any:
+        return self._loader(self.splits.train, shuffle=self.batch_size is not None)
+
+    def val_dataloader(self) -> Any:
+        return [] if self.splits.validation is None else self._loader(self.splits.validation)
+
+    def test_dataloader(self) -> Any:
+        return self._loader(self.splits.test)
+
+    @cached_property
+    def _prepared(self) -> tuple[Categorical, Inputs]:
+        train = self.splits.train
+        likelihood = Categorical.learn(train.labels, None)[0]
+        return likelihood, Inputs.learn(train.features, PreprocessSettings(scaling=self.scaling))[0]
+
+    def _loader(self, rows: Dataset, shuffle: bool = False) -> DataLoader[Any]:
+        likelihood, inputs = self._prepared
+        arrays = inputs.scaled(rows.features, np.float32), likelihood.encode(rows.labels)
+        dataset = TensorDataset(*map(torch.from_numpy, arrays))
+        return DataLoader(dataset, self.batch_size or len(rows), shuffle=shuffle)
+
+
+class SimulationData(RowsDataModule):
+    """One of the paper's four simulations.
+
+    Args:
+        name: "simulate1" to "simulate4".
+        seed: Draws the table.
+        embedding: "rotated" turns the ball of the last two at random; "axes" does not.
+        shuffle: Shuffles the columns after labelling.
+        **split: As for `RowsDataModule`.
+
+    Example:
+        >>> data = SimulationData("simulate4", val_size=0.2)
+        >>> data.features, data.classes, len(data.val_dataloader().dataset)
+        (500, 2, 42)
+    """
+
+    def __init__(
+        self,
+        name: str = "simulate4",
+        seed: int = 0,
+        embedding: str = "rotated",
+        shuffle: bool = True,
+        **split: Any,
+    ) -> None:
+        super().__init__(**split)
+        if type(seed) is not int or seed < 0:
+            raise InputError(f"data.seed must be an integer of at least 0; got {seed!r}.")
+        if not isinstance(shuffle, bool):
+            raise InputError(f"data.shuffle must be true or false; got {shuffle!r}.")
+        self.name, self.seed = name, seed
+        self._options: dict[str, Any] = {"seed": seed, "embedding": embedding, "shuffle": shuffle}
+
+    def read(self) -> Source:
+        notes = (f"Simulated rows, drawn with data.seed={self.seed}.",)
+        recipe = json.dumps([self.name, self._options], sort_keys=True)
+        return Source(simulate(self.name, **self._options), notes=notes, recipe=recipe)
+
+
+class ImageData(RowsDataModule):
+    """MNIST or Fashion-MNIST, with its standard test images.
+
+    Args:
+        name: "mnist" or "fashion_mnist".
+        root: The folder of the four IDX files.
+        download: Fetch them if they are absent.
+        **split: As for `RowsDataModule`.
+    """
+
+    def __init__(
+        self,
+        name: str = "mnist",
+        root: str | os.PathLike[str] = "data",
+        download: bool = True,
+        **split: Any,
+    ) -> None:
+        super().__init__(**{"scaling": "center", **split})
+        self.name, self.root, self.download = name, Path(root or "data").expanduser(), download
+
+    def read(self) -> Source:
+        try:
+            train, test = images.load_images(self.name, self.root, download=self.download)
+        except InputError as error:
+            if images.find_files(self.name, self.root):
+                raise
+            raise AbsentDataError(str(error)) from error
+        return Source(train, test, notes=("The standard training and test images.",))
+
+
+class TableData(RowsDataModule):
+    """A labelled table, in any format that `rpvbnn fit` reads.
+
+    Args:
+        path: The file.
+        name: Which of the paper's tables it is, if any.
+        **options: The options for reading it, such as `label`, and those of `RowsDataModule`.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, name: str = "file", **options: Any
+    ) -> None:
+        self._reading = {key: options.pop(key) for key in READ_OPTIONS if key in options}
+        super().__init__(**options)
+        if path is None:
+            raise InputError(f"data={name} needs data.path, the table to read.")
+        self.name, self.path = name, Path(path).expanduser()
+
+    def read(self) -> Source:
+        if not self.path.exists():
+            raise AbsentDataError(f"There is no file {self.path}. {TABLES.get(self.name, '')}")
+        try:
+            table = read_table(self.path, ReadOptions(**self._reading), need_labels=True)
+            rows = to_dataset(table)
+        except InputError as error:
+            raise InputError(_with_config_keys(str(error))) from error
+        return Source(rows, notes=tuple(map(_with_config_keys, table.notes)))
+
+
+def _with_config_keys(message: str) -> str:
+    """The reader names the flags of `rpvbnn fit`; here they are `data.*` keys."""
+    for option in READ_OPTIONS:
+        message = re.sub(rf"--{option.replace('_', '-')}(?![\w-])", f"data.{option}", message)
+    return message

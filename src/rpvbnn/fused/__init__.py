@@ -1,0 +1,1 @@
+"""The CPU and GPU engines, which train plain `BayesMLP`s by hand-derived gradients."""

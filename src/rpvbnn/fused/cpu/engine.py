@@ -1,0 +1,72 @@
+"""Runs each member's compiled kernel on a pool of threads.
+
+A member keeps one core for a whole span of steps, so its state stays in that core's cache and no
+arithmetic is spent on padding.
+"""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpvbnn.fused.cpu import kernels
+from rpvbnn.fused.engine import Engine
+from rpvbnn.settings import ACTIVATIONS
+from rpvbnn.threads import map_in_threads
+
+
+class CpuEngine(Engine):
+    def train(self, epochs: range) -> NDArray[np.float64]:
+        schedule = self.schedule
+        factors = np.stack([*schedule.adam_factors(epochs), schedule.kl_weights(epochs)], axis=1)
+        plan = (schedule.orders(epochs), schedule.edges, factors.astype(np.float32))
+        counts = (schedule.steps(epochs).start, schedule.trainer.mc_samples)
+
+        def run(member: int) -> float:
+            return kernels.train(*self._arguments(member), *plan, *counts)
+
+        # Sweeps list dimensions upwards; starting with the widest keeps every core busy to the end.
+        return np.array(map_in_threads(run, range(len(self.stack.dims))[::-1]))[::-1]
+
+    def log_likelihood(self, members: Sequence[int], draws: range) -> NDArray[np.float64]:
+        return np.stack(map_in_threads(lambda member: self._evaluate(member, draws)[0], members))
+
+    def kl(self) -> NDArray[np.float64]:
+        return np.array([self._evaluate(m, range(0))[1] for m in range(len(self.stack.dims))])
+
+    def _evaluate(self, member: int, draws: range) -> tuple[NDArray[np.float64], float]:
+        out, rows = np.empty(len(draws)), np.arange(self.schedule.rows)
+        return out, kernels.evaluate(*self._arguments(member), rows, draws.start, out)
+
+    def _arguments(self, member: int) -> tuple[Any, ...]:
+        data, network, state = self._members[member]
+        layers = network[0]
+        # Four spare rows hold the labels, weights and softmax sums of a block.
+        block = (layers[:, 1:].max() + 4) * min(kernels.BLOCK_ROWS, self.schedule.rows)
+        capacity = layers[1:, 1:].prod(1).max(initial=block)  # or a later layer's transpose
+        buffers = np.empty((kernels.BUFFERS, len(state[0])), dtype=np.float32)
+        work = np.empty((len(layers) + 1, 2, capacity), dtype=np.float32)
+        return data, network, state, (buffers, work)
+
+    @cached_property
+    def _members(self) -> list[tuple[Any, ...]]:
+        """Each member's (data, network, state); the state is a view of the stack's tensors."""
+        stack, layout = self.stack, self.stack.layout
+        labels, row_weights = self.rows.labels.numpy(), self.rows.weights.numpy()
+        tensors = [tensor.numpy() for tensor in (stack.mu, stack.rho, *self.moments)]
+        members = []
+        for member, (dim, seed) in enumerate(zip(stack.dims, stack.seeds.tolist(), strict=True)):
+            data = (self.rows.inputs[member].contiguous().numpy(), labels, row_weights)
+            network = (
+                np.array([astuple(layer) for layer in layout.layers(dim)]),
+                ACTIVATIONS.index(layout.activation),
+                seed,
+                (layout.prior_std(dim) ** -2).astype(np.float32),
+                layout.learn_input_prior,
+            )
+            state = tuple(tensor[member, : layout.size(dim)] for tensor in tensors)
+            members.append((data, network, state))
+        return members

@@ -1,0 +1,102 @@
+"""Builds a member's network from the `model` settings, to be trained or to predict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rpvbnn import parts
+from rpvbnn.errors import InputError
+from rpvbnn.nn.linear import bayes_layers, sampled
+from rpvbnn.nn.mlp import BayesMLP
+from rpvbnn.nn.noise import PREDICTION_DRAWS, seeded
+from rpvbnn.nn.posterior import Posterior
+from rpvbnn.nn.priors import GaussianPrior, as_prior
+from rpvbnn.settings import ModelSettings
+
+_ACTIVATIONS_AT_ONCE = 1 << 21
+_WIDTH_OF_OTHERS = 1024
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What members share: everything but their input dimension and their seed."""
+
+    model: ModelSettings
+    outputs: int
+
+    def build(self, dim: int, seed: int) -> nn.Module:
+        spec = self.model.prior
+        return self._build(dim, seed, parts.build("model.prior", spec) if spec else None)
+
+    def restore(self, posterior: Posterior) -> nn.Module:
+        """For prediction, which needs no prior, and so never builds one of the user's."""
+        network = self._build(posterior.dim, posterior.seed, None)
+        with parts.blaming(f"The network {type(network).__name__} cannot take the saved weights"):
+            posterior.load_into(network)
+        return network.eval().requires_grad_(False)
+
+    @property
+    def offers(self) -> dict[str, Any]:
+        """The settings that a network gets if it has a parameter of their name."""
+        return {name: getattr(self.model, name) for name in ModelSettings.model_fields}
+
+    def _build(self, dim: int, seed: int, prior: Any) -> nn.Module:
+        make = parts.factory("model", self.model.extras or {parts.TARGET: BayesMLP})
+        offers = self.offers | {"prior": GaussianPrior(self.model.prior_std)}
+        with parts.blaming(f"model: {parts.name_of(make.func)} cannot be built"):
+            return build_network(make, dim, self.outputs, seed, prior, offers)
+
+
+def build_network(
+    make: Callable[..., Any] | nn.Module,
+    dim: int,
+    outputs: int,
+    seed: int,
+    prior: Any = None,
+    offers: dict[str, Any] | None = None,
+) -> nn.Module:
+    """`make(dim, outputs)`, unless it is a network already, with `prior` on all its layers."""
+    prior = None if prior is None else as_prior(prior)
+    offers = {**(offers or {}), "seed": seed} | ({} if prior is None else {"prior": prior})
+    if isinstance(make, nn.Module):
+        network, handed_over = make, False
+    else:
+        with seeded(seed):
+            network = parts.call(make, dim, outputs, **offers)
+        handed_over = "prior" in parts.open_parameters(make)
+    if not isinstance(network, nn.Module):
+        raise InputError(f"A network must be a torch.nn.Module; got {type(network).__name__}.")
+    if prior is not None and not handed_over:
+        if not (layers := bayes_layers(network)):
+            raise InputError(
+                f"{type(network).__name__} has no BayesLinear layer, so a prior would have no "
+                "effect. Build it from rpvbnn.nn.BayesLinear, or leave the prior out."
+            )
+        for layer in layers:
+            layer.prior = prior
+    return network
+
+
+@torch.no_grad()
+def sample_outputs(network: nn.Module, inputs: Tensor, seed: int, draws: int) -> Tensor:
+    """Outputs (draws, rows, width) for `inputs` (rows, dim).
+
+    The draws are the same at every call, so a row's prediction never varies.
+    """
+    numbers = range(PREDICTION_DRAWS, PREDICTION_DRAWS + draws)
+    if type(network) is BayesMLP:
+        rows = _ACTIVATIONS_AT_ONCE // (draws * max(inputs.shape[1], network.hidden))
+        with sampled(network, seed, numbers):
+            return torch.cat([network(block) for block in inputs.split(max(1, rows))], dim=1)
+    # Another network may not take an axis of draws, and may draw noise of its own.
+    outputs = []
+    for number in numbers:
+        blocks = []
+        for block in inputs.split(_ACTIVATIONS_AT_ONCE // _WIDTH_OF_OTHERS):
+            with sampled(network, seed, number), seeded(seed ^ number, inputs.device):
+                blocks.append(network(block))
+        outputs.append(torch.cat(blocks))
+    return torch.stack(outputs)

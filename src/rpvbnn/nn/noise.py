@@ -1,0 +1,58 @@
+"""Counter-based Gaussian noise: a pure function of (member seed, draw, parameter index).
+
+There is no generator state to share, save or advance. So a member's noise is the same in any
+stack, engine or device, and a fit resumes from its step number. Saved models depend on this
+function; the CPU and GPU kernels repeat it and are tested against it.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+# Training counts its draws up from 0; the other uses start at these.
+ELBO_DRAWS = 1 << 30
+PREDICTION_DRAWS = 3 << 29
+INITIAL_DRAW = (1 << 31) - 1
+
+# The multipliers of MurmurHash3's finaliser.
+MIX_1, MIX_2 = 0x85EBCA6B, 0xC2B2AE35
+ANGLE_BITS = 10
+RADIUS_BITS = 32 - ANGLE_BITS
+
+
+def standard_normal(seeds: Tensor, draws: range, size: int, dtype: torch.dtype) -> Tensor:
+    """Noise of shape (draws, members, size), for int32 `seeds` of shape (members,)."""
+    counters = torch.arange(draws.start, draws.stop, device=seeds.device).int()
+    index = torch.arange(size, dtype=torch.int32, device=seeds.device)
+    keys = _mix(seeds ^ _mix(counters)[:, None])  # (draws, members)
+    bits = _mix(_mix(index) ^ keys[..., None])
+    # Box-Muller, with both uniforms cut from one word.
+    radius = (_shift(bits, ANGLE_BITS).to(dtype) + 0.5) / (1 << RADIUS_BITS)
+    angle = ((bits & ((1 << ANGLE_BITS) - 1)).to(dtype) + 0.5) / (1 << ANGLE_BITS) - 0.5
+    return radius.log_().mul_(-2).sqrt_().mul_(angle.mul_(math.pi).sin_())
+
+
+def _mix(x: Tensor) -> Tensor:
+    x = (x ^ _shift(x, 16)) * (MIX_1 - (1 << 32))
+    x = (x ^ _shift(x, 13)) * (MIX_2 - (1 << 32))
+    return x ^ _shift(x, 16)
+
+
+def _shift(x: Tensor, bits: int) -> Tensor:
+    """A logical right shift; torch has only the arithmetic one."""
+    return (x >> bits) & ((1 << (32 - bits)) - 1)
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device | None = None) -> Iterator[None]:
+    """Seed PyTorch's own generator inside the block only, for users' code that draws from it."""
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    with torch.random.fork_rng(gpus, enabled=seed is not None):
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu.index].manual_seed(seed)
+        yield

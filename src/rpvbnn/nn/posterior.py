@@ -1,0 +1,87 @@
+"""What a network has learnt, as arrays: the form in which files and the fused engines hold it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from rpvbnn.nn.linear import bayes_layers, unflatten
+from rpvbnn.nn.priors import Prior
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """One member's weights, N(mu, softplus(rho)²), and the seed of its noise."""
+
+    dim: int
+    seed: int
+    mu: NDArray[np.float32]  # (size,), in the order of `bayes_layers`
+    rho: NDArray[np.float32]  # (size,)
+    others: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # the rest of the state dict
+
+    @classmethod
+    def of(cls, network: nn.Module, dim: int, seed: int) -> Self:
+        mu, rho = (to_array(flatten(part)) for part in variational_parameters(network))
+        others = {name: to_array(tensor) for name, tensor in _others(network).items()}
+        return cls(dim, seed, mu, rho, others)
+
+    def load_into(self, network: nn.Module) -> None:
+        others, (means, rhos) = _others(network), variational_parameters(network)
+        shapes = {name: tuple(tensor.shape) for name, tensor in others.items()}
+        fits = shapes == {name: array.shape for name, array in self.others.items()}
+        if not fits or sum(map(torch.numel, means)) != len(self.mu):
+            raise ValueError("its parameters are not those that were trained")
+        assign(means, torch.tensor(self.mu))
+        assign(rhos, torch.tensor(self.rho))
+        with torch.no_grad():
+            for name, tensor in others.items():
+                tensor.copy_(torch.tensor(self.others[name]))
+
+
+def variational_parameters(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
+    """All the mus, and all the rhos."""
+    pairs = [pair for layer in bayes_layers(network) for pair in layer.posteriors()]
+    return [mu for mu, _ in pairs], [rho for _, rho in pairs]
+
+
+def flatten(tensors: Sequence[Tensor], *, stacked: bool = False) -> Tensor:
+    """End to end: (size,), or (members, size) if they are `stacked`."""
+    pieces = [tensor.detach().flatten(int(stacked)) for tensor in tensors]
+    return torch.cat(pieces, dim=-1) if pieces else torch.empty(0)
+
+
+@torch.no_grad()
+def assign(tensors: Sequence[Tensor], flat: Tensor) -> None:
+    """The inverse of `flatten`."""
+    shapes = [tensor.shape[flat.dim() - 1 :] for tensor in tensors]
+    for tensor, piece in zip(tensors, unflatten(flat, shapes) if tensors else (), strict=True):
+        tensor.copy_(piece)
+
+
+def pad_stack(arrays: Sequence[NDArray[np.floating] | Tensor]) -> Tensor:
+    """Stack along a new first axis, padding the last axis with zeros."""
+    tensors = [a if isinstance(a, Tensor) else torch.tensor(a) for a in arrays]
+    width = max(tensor.shape[-1] for tensor in tensors)
+    stacked = tensors[0].new_zeros(len(tensors), *tensors[0].shape[:-1], width)
+    for target, tensor in zip(stacked, tensors, strict=True):
+        target[..., : tensor.shape[-1]] = tensor
+    return stacked
+
+
+def to_array(tensor: Tensor) -> NDArray[Any]:
+    """A copy on the CPU, with real numbers in float32."""
+    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+    return tensor.detach().to("cpu", dtype, copy=True).numpy()
+
+
+def _others(network: nn.Module) -> dict[str, Tensor]:
+    """A prior's own state is left out, as prediction does not need it."""
+    covered = {id(tensor) for part in variational_parameters(network) for tensor in part}
+    for prior in (module for module in network.modules() if isinstance(module, Prior)):
+        covered |= set(map(id, prior.state_dict(keep_vars=True).values()))
+    state = network.state_dict(keep_vars=True)
+    return {name: tensor for name, tensor in state.items() if id(tensor) not in covered}

@@ -1,0 +1,102 @@
+"""The page that sets a study's settings side by side."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
+
+from rpvbnn.report.canvas import BLUE, GREY, label, new_figure, to_png
+from rpvbnn.report.page import Cell, Grid, Panel, Section, Tile, render_page
+from rpvbnn.report.summary import SCORE_TITLES, format_score
+
+_SCORES = ("log_loss", "accuracy")
+_PARTS = {"val": ("validation", BLUE), "test": ("test", GREY)}
+_MOST_TICKS, _LONGEST_TICK = 8, 12
+
+
+def study_report(
+    title: str, index: pd.DataFrame, study: pd.DataFrame, keys: Sequence[str], criterion: str
+) -> str:
+    """`index` has a row for each run, and `study` for each setting of `keys`."""
+    parts = [part for part in _PARTS if f"{part}.log_loss" in index]
+    alerts = (
+        []
+        if index["complete"].all()
+        else ["Some runs are incomplete; their settings cannot be the best."]
+    )
+    if criterion not in index and len(study) > 1:
+        alerts.append(
+            "There are no validation rows, so no setting is named the best: choosing by test "
+            "scores would make them flatter it. Run the study with data.val_size=0.2."
+        )
+    tiles = [Tile("Settings", str(len(study)), f"in {len(index)} runs")]
+    for _, row in study[study.best].iterrows() if keys else ():
+        loss = format_score("log_loss", row[f"{criterion}.mean"])
+        tiles.append(Tile("Best validation log-loss", loss, setting_name(row, keys)))
+    lead = "Dots are single runs. The line joins the means over seeds and over any other swept key."
+    plots = [Panel(key, "", _plot(index, key, parts), wide=True) for key in keys if parts]
+    sections = [Section("Score against setting", lead, plots)] if plots else []
+    sentence = (
+        "The mean ± standard deviation over seeds. The best, by validation log-loss, is shaded."
+    )
+    table = Panel("All settings", sentence, grid=_table(study, keys, parts), wide=True)
+    return render_page(
+        title, alerts=alerts, tiles=tiles, sections=[*sections, Section("Settings", "", [table])]
+    )
+
+
+def setting_name(row: pd.Series, keys: Sequence[str]) -> str:
+    return " ".join(f"{key}={row[key]}" for key in keys)
+
+
+def _table(study: pd.DataFrame, keys: Sequence[str], parts: Sequence[str]) -> Grid:
+    columns = [(part, score) for part in parts for score in _SCORES]
+    header = [
+        *keys,
+        "Seeds",
+        *(f"{_PARTS[p][0].capitalize()} {SCORE_TITLES[s].lower()}" for p, s in columns),
+    ]
+    rows = []
+    for _, row in study.iterrows():
+        texts = [*(str(row[key]) for key in keys), str(row["seeds"])]
+        for part, score in columns:
+            mean, sd = (row[f"{part}.{score}.{kind}"] for kind in ("mean", "sd"))
+            texts.append(
+                format_score(score, mean)
+                + ("" if np.isnan(sd) else f" ± {format_score(score, sd)}")
+            )
+        rows.append([Cell(text, shade=0.3) if row["best"] else text for text in texts])
+    return Grid(header, rows)
+
+
+def _plot(index: pd.DataFrame, key: str, parts: Sequence[str]) -> bytes:
+    figure, row = new_figure(len(_SCORES))
+    for axes, score in zip(row, _SCORES, strict=True):
+        places = _place(axes, index[key].fillna("").astype(str))
+        for part in parts:
+            (name, tint), values = _PARTS[part], index[f"{part}.{score}"]
+            axes.plot(places, values, "o", color=tint, ms=4, alpha=0.5)
+            axes.plot(values.groupby(places).mean(), "-", color=tint, label=name)
+        label(axes, key.replace("$", r"\$"), SCORE_TITLES[score])
+    row[0].legend(frameon=False, fontsize=9, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+    return to_png(figure)
+
+
+def _place(axes: Axes, values: pd.Series) -> pd.Series:
+    """Numbers get their own axis, logarithmic if they span decades. Other values are listed."""
+    places = pd.to_numeric(values, errors="coerce")
+    if listed := places.isna().any():
+        places = pd.Series(pd.factorize(values)[0], values.index)
+    elif 0 < 8 * places.min() <= places.max():
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+    ticks = values.groupby(places).first()
+    if listed or len(ticks) <= _MOST_TICKS:
+        texts = [
+            text if len(text) <= _LONGEST_TICK else f"…{text[1 - _LONGEST_TICK :]}"
+            for text in ticks
+        ]
+        axes.set_xticks(ticks.index, texts, parse_math=False)
+    return places

@@ -1,0 +1,1 @@
+"""What a sweep stores. docs/clusters.md describes the format."""

@@ -1,0 +1,75 @@
+"""The logger that members train with: it appends their metrics to a file in the sweep's folder.
+
+So a job on any launcher needs no connection, and no logger's failure can reach it.
+"""
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+from pytorch_lightning.loggers import Logger
+
+from rpvbnn.ensemble.members import Member
+from rpvbnn.sweep.folder.tickets import FEED, Ticket
+from rpvbnn.training.fits.base import Fit, Observer
+
+
+class Feed(Observer):
+    def __init__(self, ticket: Ticket) -> None:
+        self._ticket = ticket
+
+    def start(self, fit: Fit) -> None:
+        fit.logger = FeedLogger(self._ticket, fit.members)
+
+    def finish(self, fit: Fit) -> None:
+        if fit.logger is not None and fit.trainer.logger is None:  # or the module has logged it
+            elbos = [module.final_elbos[0] for module in fit.modules]
+            values: dict[str, Any] = {
+                "final/elbo": [e.value for e in elbos],
+                "final/elbo_se": [e.se for e in elbos],
+            }
+            fit.logger.log_metrics({**values, "epoch": fit.epoch - 1})
+
+
+class FeedLogger(Logger):
+    """A value is one number, or one for each member. Lightning's `epoch` counts from 0."""
+
+    def __init__(self, ticket: Ticket, members: Sequence[Member]) -> None:
+        super().__init__()
+        self._ticket, self._members, self._epoch = ticket, members, 0
+
+    # Lightning puts a member's own files, such as ModelCheckpoint's, in save_dir/name/version.
+    @property
+    def save_dir(self) -> str:
+        return str(self._ticket.folder)
+
+    @property
+    def name(self) -> str:
+        return "lightning"
+
+    @property
+    def version(self) -> str:
+        return self._members[0].name
+
+    @property
+    def log_dir(self) -> str:
+        return str(self._ticket.folder / self.name / self.version)
+
+    def log_hyperparams(self, *arguments: Any, **more: Any) -> None:
+        """The relay logs the group's whole config."""
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self._epoch = int(metrics.get("epoch", self._epoch - 1)) + 1
+        record = {
+            "members": [astuple(member) for member in self._members],
+            "among": self._ticket.among,
+            "epoch": self._epoch,
+            "values": {
+                k: np.ravel(v).astype(float).tolist() for k, v in metrics.items() if k != "epoch"
+            },
+        }
+        with contextlib.suppress(OSError), self._ticket.path.with_suffix(FEED).open("a") as file:
+            file.write(json.dumps(record) + "\n")

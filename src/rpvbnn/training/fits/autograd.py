@@ -1,0 +1,118 @@
+"""Autograd under a stock Trainer: for a stack of members, or for one member's own module."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch.utils.data import DataLoader
+
+from rpvbnn.ensemble.members import Checkpoint, Member
+from rpvbnn.nn.noise import ELBO_DRAWS, seeded
+from rpvbnn.nn.posterior import pad_stack
+from rpvbnn.training.acceleration import steps_as_fused
+from rpvbnn.training.batches import Batch, Rows
+from rpvbnn.training.building import check_restorable
+from rpvbnn.training.fits.base import Fit
+from rpvbnn.training.lightning import build_callbacks, quiet, run_trainer, trainer_for
+from rpvbnn.training.stack import StackModule
+from rpvbnn.training.variational import VariationalModule
+
+
+class StackedFit(Fit):
+    """All members share one Trainer, as nothing couples them."""
+
+    def train(self) -> None:
+        settings, first = self.problem.settings, self.epoch
+        self._stack = stack = StackModule(self.modules)
+        if self.starts:
+            stack.go_on_from(first * self.schedule.batches, self.first_moments(0))
+        rows = self.rows(pad_stack(self.projected[0]))
+        blocks = rows.blocks(settings.trainer.batch_size)
+        watch, epochs = _Watch(self, blocks, first), self.schedule.epochs - first
+        with quiet():
+            self.trainer = trainer_for(
+                self.problem.device, epochs, [watch], settings.trainer.extras
+            )
+            loader = rows.loader(self.schedule, first)
+            run_trainer(self.trainer, stack, loader, ckpt_path=self.saved, weights_only=True)
+        elbos = stack.to(self.problem.device).measure_elbos(blocks)
+        for module, posterior, elbo in zip(
+            self.modules, self.unstack(*stack.flat()), elbos, strict=True
+        ):
+            posterior.load_into(module.network)
+            module.final_elbos = [elbo]
+
+    def checkpoints(self) -> dict[Member, Checkpoint] | None:
+        if not steps_as_fused(self.modules[0], self.problem.settings):
+            return None
+        mu, rho = self._stack.flat()
+        return self.checkpoints_of(mu, rho, self._stack.moments())
+
+
+class SingleFit(Fit):
+    """One member's module in a Trainer of its own, with the user's callbacks and arguments."""
+
+    def train(self) -> None:
+        problem, settings, (module,) = self.problem, self.problem.settings, self.modules
+        x = problem.tensor if self.members[0].fold is None else problem.tensor[self.fitting]
+        rows, size = self.rows(x), settings.trainer.batch_size
+        loaders: list[DataLoader[Any]] = [rows.loader(self.schedule)]
+        if self.validation_rows is not None:
+            loaders.append(DataLoader(self.validation_rows.blocks(size), batch_size=None))  # type: ignore[arg-type]
+        watch = _Watch(self, rows.blocks(size), 0)
+        with quiet(), seeded(int(module.seed), problem.device):
+            callbacks = [*build_callbacks(settings), watch]
+            extras, epochs = settings.trainer.extras, self.schedule.epochs
+            self.trainer = trainer_for(problem.device, epochs, callbacks, extras, self.logger)
+            run_trainer(self.trainer, module, *loaders, ckpt_path=self.saved, weights_only=True)
+            module.to(problem.device)
+            # The fit may have stopped early, and a subclass may have its own `on_train_end`.
+            if self.epoch not in self.curves[0, :, 0]:
+                watch.record(module, self.epoch)
+            module.final_elbos = module.final_elbos or module.measure_elbos(rows.blocks(size))
+        check_restorable(problem, self.members[0], module.cpu())
+
+    @cached_property
+    def validation_rows(self) -> Rows | None:
+        """Not yet projected."""
+        arrays, device = self.problem.validation, self.problem.device
+        return arrays and Rows(*(torch.from_numpy(array).to(device) for array in arrays))
+
+
+class _Watch(pl.Callback):
+    """Tells the fit of each epoch, and keeps its curves in Lightning's checkpoints."""
+
+    def __init__(self, fit: Fit, batches: Sequence[Batch], first_epoch: int) -> None:
+        self._fit, self._batches, self._first = fit, batches, first_epoch
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        fit, epoch = self._fit, self._first + trainer.current_epoch + 1
+        if epoch in fit.marks:
+            values = self.record(module, epoch)
+            if fit.logger is not None and trainer.logger is None:
+                fit.logger.log_metrics(values | {"epoch": epoch - 1})
+        fit.advance(epoch)
+
+    def record(self, module: VariationalModule, epoch: int) -> dict[str, Any]:
+        draw = range(ELBO_DRAWS - 1 - epoch, ELBO_DRAWS - epoch)
+        fit = module.likelihood_draws(self._batches, draw)[:, 0]
+        return self._fit.record(epoch, fit, module.exact_kl(), module)
+
+    def state_dict(self) -> dict[str, Any]:
+        validation = {name: scores.tolist() for name, scores in self._fit.validation.items()}
+        return {
+            "epoch": self._fit.epoch,
+            "curves": self._fit.curves.tolist(),
+            "validation": validation,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        fit = self._fit
+        fit.epoch, fit.curves = (
+            state["epoch"],
+            np.reshape(state["curves"], (len(fit.members), -1, 3)),
+        )
+        fit.validation = {name: np.array(scores) for name, scores in state["validation"].items()}

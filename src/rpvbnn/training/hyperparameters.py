@@ -1,0 +1,69 @@
+"""A module's parts as plain values for its checkpoints, which must open without running code."""
+
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+
+from rpvbnn.errors import InputError
+from rpvbnn.nn import BayesMLP, GaussianPrior, ScaleMixturePrior
+from rpvbnn.nn.mlp import plain_arguments
+from rpvbnn.parts import TARGET, name_of, with_names
+from rpvbnn.projections.layer import STORED
+
+_OWN = "_own_"  # names a part that only the user can supply
+
+
+def describe(part: Any) -> Any:
+    """A spec if `restore` can rebuild the part, and otherwise only its name."""
+    if part is None or type(part) in (bool, int, float, str):
+        return part
+    if type(part) in (list, tuple):
+        return type(part)(map(describe, part))
+    if isinstance(part, Mapping):  # it comes from a checkpoint
+        return dict(part)
+    target: Any = part
+    arguments: dict[str, Any] = {"_partial_": True}
+    if isinstance(part, partial):
+        target, arguments = part.func, {**arguments, **part.keywords, "_args_": part.args}
+    elif type(part) in (GaussianPrior, ScaleMixturePrior):
+        target, arguments = type(part), part.arguments
+    elif isinstance(part, nn.Module) and (plain := plain_arguments(part)):
+        target, arguments = BayesMLP, {**plain, "in_features": part.layers[0].in_features}  # type: ignore[index,union-attr]
+    if _known().get(name_of(target)) is not target:
+        return {_OWN: name_of(target)}
+    return {TARGET: with_names(target), **{k: describe(v) for k, v in arguments.items()}}
+
+
+def restore(key: str, part: Any, *, needed_now: bool = True) -> Any:
+    """The inverse of `describe`. Anything that it did not write passes through."""
+    if not isinstance(part, Mapping) or STORED in part:
+        return part
+    if not needed_now:
+        try:
+            return restore(key, part)
+        except InputError:
+            return partial(_refuse, key, part)
+    if part.get(TARGET) not in _known():
+        _refuse(key, part)
+    arguments = {name: restore(key, value) for name, value in part.items() if name != TARGET}
+    deferred = arguments.pop("_partial_", False)
+    make = partial(_known()[part[TARGET]], *arguments.pop("_args_", ()), **arguments)
+    return make if deferred else make()
+
+
+def _refuse(key: str, part: Mapping[str, Any], *ignored: Any) -> NoReturn:
+    raise InputError(
+        f"This {key} is {part.get(_OWN) or part.get(TARGET)}, and a checkpoint imports nothing by "
+        f"itself. Pass the object: ProjectionModule.load_from_checkpoint(path, {key}=...)."
+    )
+
+
+@cache
+def _known() -> dict[str, type]:
+    bases = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
+    exported = [*vars(torch.optim).values(), *vars(torch.optim.lr_scheduler).values()]
+    stock = [one for one in exported if isinstance(one, type) and issubclass(one, bases)]
+    return {name_of(one): one for one in (*stock, BayesMLP, GaussianPrior, ScaleMixturePrior)}
