@@ -9,7 +9,7 @@ DATA ?= data
 # Further arguments for the command that a target runs.
 ARGS ?=
 
-.PHONY: help setup run lint test test-all bench bench-accuracy reproduce reproduce-quick
+.PHONY: help setup run lint test test-all bench bench-accuracy reproduce reproduce-quick docs
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -25,10 +25,13 @@ lint: .venv/.dev  ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint  ## Lint, and run the quick tests
+docs: .venv/.dev  ## Build the manual and the API reference into build/site
+	$(BIN)/mkdocs build --strict
+
+test: lint docs  ## Lint, build the docs, and run the quick tests
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-all: .venv/.all lint  ## Also every launcher, kills, and installs from a wheel and from git
+test-all: .venv/.all lint docs  ## Also every launcher, kills, and installs from a wheel and from git
 	$(PYTEST) $(ARGS)
 
 bench: .venv/.bench  ## Time the engine against its peers
@@ -53,8 +56,9 @@ $(BIN)/python:
 	$(BIN)/python -c "import rpvbnn; rpvbnn.RPVBNNClassifier(max_epochs=1).fit([[0], [1]], [0, 1])"
 	@touch $@
 
-.venv/.dev: EXTRAS := dev,joblib,slurm
-.venv/.all: EXTRAS := dev,joblib,slurm,ray,bench
+TESTED := dev,docs,joblib,slurm,tensorboard,optuna
+.venv/.dev: EXTRAS := $(TESTED)
+.venv/.all: EXTRAS := $(TESTED),ray,bench
 .venv/.bench: EXTRAS := bench
 .venv/.dev .venv/.all .venv/.bench: .venv/.base
 	$(INSTALL) '.[$(EXTRAS)]'

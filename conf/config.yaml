@@ -2,6 +2,7 @@
 # and the command line wins over all.
 defaults:
   - rpvbnn_settings  # the defaults in src/rpvbnn/settings.py; `--cfg job` prints them
+  - plugins
   - _self_
   - projection: ternary
   - weighting: elbo
@@ -11,8 +12,6 @@ defaults:
   - callbacks: null
   - cluster: null
   - experiment: null
-  - override hydra/launcher: stacked
-  - override hydra/sweeper: grouped
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 

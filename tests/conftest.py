@@ -13,3 +13,16 @@ def desk(tmp_path, monkeypatch):
     )
     table[40:].to_csv("new.csv", index=False)
     return tmp_path
+
+
+def run_python(code):
+    """The names that a page's code defines. Any projection family that it adds is taken out again."""
+    from rpvbnn.projections.families import LEARNT
+
+    names, families = {}, dict(LEARNT)
+    try:
+        exec(code, names)
+    finally:
+        LEARNT.clear()
+        LEARNT.update(families)
+    return names

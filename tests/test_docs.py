@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 
 from rpvbnn.cli import main
-from rpvbnn.projections.families import LEARNT
+from tests.conftest import run_python
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -24,7 +24,8 @@ def blocks(page, language):
 
 def commands(page, program):
     lines = [
-        shlex.split(line, comments=True) for line in "".join(blocks(page, "bash")).splitlines()
+        shlex.split(line, comments=True)
+        for line in "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines()
     ]
     return [line[1:] for line in lines if line[:1] == [program]]
 
@@ -40,13 +41,23 @@ def test_the_table_commands(page, desk):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_blocks(page, desk):
-    names, families = {}, dict(LEARNT)
-    try:
-        exec("\n".join(blocks(page, "python")), names)
-    finally:
-        LEARNT.clear()
-        LEARNT.update(families)
-    assert names["model"].signal_found_
+    assert run_python("\n".join(blocks(page, "python")))["model"].signal_found_
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["docs/extending.md", "docs/experiments.md"])
+def test_the_training_commands(page, desk):
+    """With few epochs, members and trials."""
+    short = ["trainer.max_epochs=2", "elbo.max_samples=2", "averaging.refit_members=1"]
+    for arguments in commands(page, "python"):
+        given = [word for word in arguments[1:] if not word.startswith("logger")]
+        trials = ["hydra.sweeper.n_trials=2"] * ("optuna" in " ".join(given))
+        assert (
+            main(["train", *given, *short, *trials, "averaging.search_members=2", "logger=none"])
+            == 0
+        )
+    for arguments in commands(page, "rpvbnn"):
+        assert main(arguments) == 0
 
 
 def test_the_readmes_sweep(tmp_path):

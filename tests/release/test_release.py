@@ -11,7 +11,7 @@ import pytest
 
 from rpvbnn import RPVBNNClassifier
 from rpvbnn.cli import main
-from rpvbnn.projections.families import LEARNT
+from tests.conftest import run_python
 from tests.release import surface
 
 RELEASE = Path(__file__).parent / "0.1.0"
@@ -99,13 +99,7 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [page for page in RECORD["blocks"] if blocks(page, "python")])
 def test_the_python_in_its_docs(page, desk):
-    names, families = {}, dict(LEARNT)
-    try:
-        exec(blocks(page, "python"), names)
-    finally:
-        LEARNT.clear()
-        LEARNT.update(families)
-    assert names["model"].signal_found_
+    assert run_python(blocks(page, "python"))["model"].signal_found_
 
 
 @pytest.mark.slow

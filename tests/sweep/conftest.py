@@ -9,6 +9,7 @@ import pytest
 
 from rpvbnn.sweep.folder import outputs
 from rpvbnn.sweep.main import train
+from rpvbnn.training.fits.base import Fit
 
 SMALL = [
     "trainer.max_epochs=40",
@@ -91,8 +92,6 @@ def whole(tmp_path_factory):
 @pytest.fixture
 def trained(monkeypatch):
     """The members and first epoch of each fit from now on."""
-    from rpvbnn.training.fits.base import Fit
-
     seen, run = [], Fit.run
 
     def spy(fit, observers):
@@ -129,3 +128,20 @@ def spawn(can_isolate):
     for process in started:
         process.kill()
         process.join()
+
+
+@pytest.fixture
+def once(monkeypatch):
+    """Calls `action` at the end of the first step that reaches `epoch` in `stage`."""
+
+    def arrange(action, *, stage, epoch):
+        advance, pending = Fit.advance, [action]
+
+        def acting(fit, reached):
+            if pending and fit.members[0].stage == stage and reached >= epoch:
+                pending.pop()()
+            advance(fit, reached)
+
+        monkeypatch.setattr(Fit, "advance", acting)
+
+    return arrange

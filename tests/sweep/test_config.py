@@ -159,3 +159,13 @@ def test_bad_settings_are_reported_before_torch_is_imported(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=tmp_path)
     assert (done.returncode, done.stdout.strip()) == (1, b"False")
+
+
+def test_an_experiment_may_choose_the_launcher_and_the_sweeper(tmp_path, capsys):
+    (tmp_path / "experiment").mkdir()
+    choices = "[{override /hydra/launcher: basic}, {override /hydra/sweeper: basic}]"
+    (tmp_path / "experiment/mine.yaml").write_text(f"# @package _global_\ndefaults: {choices}\n")
+    main(["experiment=mine", "--config-dir", str(tmp_path), "--cfg", "hydra"])
+    printed = capsys.readouterr().out
+    assert "BasicLauncher" in printed
+    assert "BasicSweeper" in printed

@@ -34,7 +34,7 @@ def test_the_basic_launcher_runs_a_lightning_job_for_each_member(run, whole, tra
 @pytest.mark.parametrize(
     ("library", "overrides"),
     [
-        ("joblib", ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]),
+        pytest.param("joblib", ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], marks=slow),
         pytest.param("submitit", ["hydra/launcher=submitit_local"], marks=slow),
         pytest.param("ray", ["hydra/launcher=ray", "shards=2"], marks=slow),
         pytest.param(None, ["hydra.launcher.workers=2"], marks=slow),

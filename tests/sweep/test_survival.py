@@ -29,23 +29,6 @@ def copied(run, whole):
     return run
 
 
-@pytest.fixture
-def once(monkeypatch):
-    """Calls `action` at the end of the first step that reaches `epoch` in `stage`."""
-
-    def arrange(action, *, stage, epoch):
-        advance, pending = Fit.advance, [action]
-
-        def acting(fit, reached):
-            if pending and fit.members[0].stage == stage and reached >= epoch:
-                pending.pop()()
-            advance(fit, reached)
-
-        monkeypatch.setattr(Fit, "advance", acting)
-
-    return arrange
-
-
 def fails(run, *overrides):
     with pytest.raises(SystemExit) as stop:
         main(run.argv(*overrides))

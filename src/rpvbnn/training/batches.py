@@ -69,6 +69,6 @@ def count_rows(loader: Iterable[Batch]) -> int:
     if isinstance(loader, Iterator):
         raise InputError(
             "The final ELBO reads the training rows again, which an iterator cannot give. "
-            "Pass a DataLoader or a list of batches."
+            "Pass a DataLoader."
         )
     return sum(len(batch[1]) for batch in loader)

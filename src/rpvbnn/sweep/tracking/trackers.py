@@ -91,14 +91,18 @@ class CsvTracker(Tracker):
             {} if spec.keys() & {"save_dir", "name", "version"} else {"name": "csv", "version": ""}
         )
         if fixed and live.exists() and live.stat().st_size:  # CSVLogger would delete it
-            earlier = pd.read_csv(live, dtype=str, on_bad_lines="skip").to_dict("records")
+            earlier = (
+                pd.read_csv(live, dtype=str, on_bad_lines="skip")
+                .dropna(subset="step")
+                .to_dict("records")
+            )
         for path in live.parent.glob("*") if fixed else ():
             if path.name in ("metrics.csv", "hparams.yaml"):
                 path.unlink()
         super().__init__(spec, place, **fixed)
         for row in earlier:
             self.logger.log_metrics(
-                {str(k): v for k, v in row.items() if pd.notna(v)}, step=row["step"]
+                {str(k): v for k, v in row.items() if pd.notna(v)}, step=int(row["step"])
             )
 
     def log(self, points: Sequence[Point]) -> None:

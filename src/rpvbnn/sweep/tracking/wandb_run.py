@@ -115,6 +115,7 @@ class WandbTracker(Tracker):
                 cause = "W&B has no API key: run `wandb login`, or set WANDB_API_KEY"
             except wandb.Error as error:
                 cause = f"W&B is out of reach ({parts.first_line(error)})"
+                arguments["id"] += "-offline"  # W&B's service keeps the id of a start that failed
             self._session.reachable = False
             log.warning("%s. This run is recorded offline. %s", cause, _LATER)
         wandb.setup(_settings("offline"))
@@ -142,6 +143,7 @@ def _settings(mode: Any) -> Any:
         login_timeout=_SECONDS_TO_CONNECT,
         finish_timeout=0 if mode == "offline" else _SECONDS_TO_FINISH,
         finish_timeout_raises=True,
+        x_transaction_log_flush_interval=1,  # so that an offline run can be read as it grows
         # These would describe only this process, and can query a cloud's metadata service.
         x_disable_stats=True,
         x_disable_meta=True,

@@ -1,0 +1,38 @@
+site_name: rpvbnn
+site_dir: build/site
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+nav:
+  - Overview: index.md
+  - method.md
+  - your-data.md
+  - file-formats.md
+  - configuration.md
+  - extending.md
+  - experiments.md
+  - clusters.md
+  - accuracy.md
+  - performance.md
+  - reproduction.md
+  - model-format.md
+  - architecture.md
+  - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            docstring_options: {warn_unknown_params: false}

@@ -1,0 +1,127 @@
+"""However members are trained, each comes out as it would in a Trainer of its own."""
+
+import numpy as np
+import pytest
+
+from rpvbnn.fused.cpu.engine import CpuEngine
+from rpvbnn.training import members as training
+from rpvbnn.training.checks import check_parts
+from rpvbnn.training.fits.base import Observer
+from rpvbnn.training.plan import members_at
+from tests import parts
+
+STEP = {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 0.5}
+CASES = {
+    "stock": ({}, "FusedFit"),
+    "named stock parts": (
+        {
+            "optimizer._target_": "torch.optim.Adam",
+            "model._target_": "rpvbnn.nn.BayesMLP",
+            "model.prior": {"_target_": "rpvbnn.nn.GaussianPrior", "std": 0.2},
+        },
+        "FusedFit",
+    ),
+    "asked for": ({"trainer.engine": "autograd"}, "StackedFit"),
+    "mixture": (
+        {"model.prior._target_": "rpvbnn.nn.ScaleMixturePrior", "model.prior.sigma2": 0.2},
+        "StackedFit",
+    ),
+    "own prior": ({"model.prior._target_": parts.Laplace}, "StackedFit"),
+    "distribution": (
+        {"model.prior": {"_target_": "torch.distributions.Laplace", "loc": 0.0, "scale": 1.0}},
+        "StackedFit",
+    ),
+    "weight decay": ({"optimizer.weight_decay": 5.0}, "StackedFit"),
+    "rmsprop": ({"optimizer._target_": "torch.optim.RMSprop", "trainer.lr": 0.003}, "StackedFit"),
+    "schedule": ({"scheduler": STEP}, "StackedFit"),
+    "float64": ({"trainer.precision": "64-true"}, "StackedFit"),
+    "prior by shape": ({"model.prior._target_": parts.ByShape}, "SingleFit"),
+    "learnt prior": ({"model.prior._target_": parts.Learnt}, "SingleFit"),
+    "factored optimiser": ({"optimizer._target_": "torch.optim.Adafactor"}, "SingleFit"),
+    "plateau": (
+        {
+            "scheduler": {
+                "_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau",
+                "monitor": "train/kl",
+            }
+        },
+        "SingleFit",
+    ),
+    "clipping": ({"trainer.gradient_clip_val": 1}, "SingleFit"),
+    "network subclass": ({"model._target_": parts.Halved}, "SingleFit"),
+    "module subclass": ({"module._target_": parts.Frozen}, "SingleFit"),
+}
+
+
+class Kinds(Observer):
+    def __init__(self):
+        self.seen = set()
+
+    def start(self, fit):
+        self.seen.add(type(fit).__name__)
+
+
+def elbos(problem, observers=()):
+    members = [*members_at(problem, 2), *members_at(problem, 5)]
+    fits = training.train_members(problem, members, observers=observers)
+    return [result.elbo.value for trained in fits for result, _ in trained]
+
+
+@pytest.fixture
+def problem_with(make_problem):
+    short = {
+        "trainer.max_epochs": 2,
+        "trainer.batch_size": 30,
+        "elbo.max_samples": 2,
+        "model.hidden": 4,
+    }
+    return lambda changes: make_problem(**short | changes)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_fastest_exact_way_is_taken_and_explained(case, problem_with, monkeypatch):
+    changes, kind = CASES[case]
+    problem, kinds = problem_with(changes), Kinds()
+    notes, got = (
+        check_parts(problem, members_at(problem, 2) + members_at(problem, 5)),
+        elbos(problem, [kinds]),
+    )
+    assert kinds.seen == {kind}
+    assert len(notes) == (kind != "FusedFit" and case != "asked for")
+    assert ("one member at a time" in "".join(notes)) == (kind == "SingleFit")
+    if kind != "SingleFit":
+        for question in ("why_not_fused", "why_not_stacked"):
+            monkeypatch.setattr(training, question, lambda *arguments: "no")
+        np.testing.assert_allclose(got, elbos(problem), rtol=1e-5)
+
+
+def test_an_engine_that_fails_leaves_the_fit_to_autograd(problem_with, monkeypatch, caplog):
+    wanted, kinds = elbos(problem_with({})), Kinds()
+    monkeypatch.setattr(CpuEngine, "__init__", lambda *arguments: 1 / 0)
+    np.testing.assert_allclose(elbos(problem_with({}), [kinds]), wanted, rtol=1e-5)
+    assert kinds.seen == {"StackedFit"}
+    assert "Training with autograd, which is slower: ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"model._target_": parts.Residual, "model.depth": 3}, "model.depth=3"),
+        ({"model.prior._target_": parts.Laplace, "model.prior_std": 2}, "model.prior_std=2.0"),
+        ({"optimizer.lr": 0.5, "trainer.lr": 0.2}, "trainer.lr=0.2"),
+        ({"scheduler": STEP, "trainer.final_lr_ratio": 1}, "trainer.final_lr_ratio=1.0"),
+        (
+            {"module._target_": parts.Frozen, "optimizer._target_": "torch.optim.SGD"},
+            "torch.optim.SGD",
+        ),
+        (
+            {"projection._target_": parts.last_columns, "projection.families": ["gaussian"]},
+            "gaussian",
+        ),
+        ({"weighting.name": "held_out", "averaging.radius": 1}, "averaging.radius=1.0"),
+    ],
+)
+def test_a_setting_that_a_part_displaces_is_named(changes, named, problem_with):
+    problem = problem_with(changes)
+    (note,) = (note for note in check_parts(problem, members_at(problem, 2)) if "Not used" in note)
+    assert named in note
