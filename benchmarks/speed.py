@@ -17,13 +17,14 @@ from rpvbnn.errors import InputError
 PARTS = {
     "steps": "one CPU step of 99 members, beside the baselines and the floor",
     "startup": "rpvbnn --help",
-    "sweep": "the README's sweep as a whole command, and Hydra's share of it",
+    "sweep": "the README's sweep as a whole command, beside the first release",
+    "ways": "its first stage fused, as an autograd stack, and in a Trainer a member",
     "wide": "time and memory of 256 members on a 200 x 200,000 table",
     "scaling": "the cost of ten times the rows, features or members",
     "mnist": "the memory of both stages on MNIST (needs --data)",
     "gpu": "the README's sweep on a GPU and, with --data, MNIST's second stage",
 }
-DEFAULT = ("steps", "startup", "sweep", "gpu")
+DEFAULT = ("steps", "startup", "sweep", "ways", "gpu")
 
 
 def main() -> None:

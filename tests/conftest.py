@@ -16,7 +16,7 @@ def desk(tmp_path, monkeypatch):
 
 
 def run_python(code):
-    """The names that a page's code defines. Any projection family that it adds is taken out again."""
+    """The names that a page's code defines. Any family that it adds is taken out again."""
     from rpvbnn.projections.families import LEARNT
 
     names, families = {}, dict(LEARNT)

@@ -1,5 +1,6 @@
 """Runs the project's commands as a user would."""
 
+import os
 import subprocess
 import sys
 import time
@@ -9,10 +10,11 @@ ROOT = Path(__file__).parents[2]
 RPVBNN = Path(sys.executable).with_name("rpvbnn")
 
 
-def run(*command: str | Path) -> float:
-    """Wall seconds from start to exit."""
+def run(*command: str | Path, source: Path = ROOT) -> float:
+    """Wall seconds from start to exit, with the package taken from the checkout `source`."""
+    variables = os.environ | {"PYTHONPATH": str(source / "src")}
     start = time.perf_counter()
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     return time.perf_counter() - start

@@ -1,28 +1,60 @@
-"""The README's sweep, as a whole command."""
+"""The README's sweep as a whole command, beside the first release."""
 
+import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
-from benchmarks.timing.commands import run
+import pandas as pd
+
+from benchmarks.timing.commands import ROOT, run
 from benchmarks.timing.markdown import figure, section
 from benchmarks.timing.options import Options
 
+RELEASE = "a51ab2a"
+
 
 def report(options: Options) -> str:
-    dims = f"projection.dim=range(1,{options.size(100, 3)})"
-    command = ["train.py", "-m", dims, "trainer.accelerator=cpu"]
-    with tempfile.TemporaryDirectory() as folder:
-        share = Path(folder, "share")
-        sampler = ("-m", "benchmarks.timing.hydra_share", share)
-        # The sampled run goes first, and so also fills the caches.
-        run(sys.executable, *sampler, *command, f"hydra.sweep.dir='{folder}/sampled'")
-        whole = run(sys.executable, *command, f"hydra.sweep.dir='{folder}/timed'")
-        in_hydra = float(share.read_text())
+    dims, rounds = f"projection.dim=range(1,{options.size(100, 3)})", options.size(7, 1)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        subprocess.run(
+            ["git", "archive", "-o", folder / "release.tar", RELEASE], cwd=ROOT, check=True
+        )
+        shutil.unpack_archive(folder / "release.tar", folder / "release")
+        contenders = {
+            "The first release": (folder / "release", []),
+            "Now, tracked live by W&B offline (the default)": (ROOT, []),
+            "Now, with `logger=none`": (ROOT, ["logger=none"]),
+        }
+
+        def once(place: int, turn: int) -> float:
+            checkout, changes = list(contenders.values())[place]
+            arguments = [
+                dims,
+                "trainer.accelerator=cpu",
+                f"hydra.sweep.dir='{folder}/{place}-{turn}'",
+            ]
+            return run(
+                sys.executable, checkout / "train.py", "-m", *arguments, *changes, source=checkout
+            )
+
+        # The first turn fills the caches. Taking turns spreads any drift over all of them.
+        turns = [
+            [once(place, turn) for place in range(len(contenders))] for turn in range(1 + rounds)
+        ]
+        old, new = (pd.read_csv(folder / f"{place}-0" / "members.csv").elbo for place in (0, 1))
+    seconds = [median(own) for own in zip(*turns[1:], strict=True)]
     return section(
         "The README's sweep",
-        f"`python train.py -m '{dims}'` on the CPU, from start to exit, with the kernels compiled. "
-        "Hydra's share comes from sampling the call stack of another run.",
-        ["", "Seconds"],
-        [["The whole command", figure(whole)], ["In Hydra and OmegaConf", figure(in_hydra)]],
+        f"`python train.py -m '{dims}'` on the CPU, from start to exit, with the kernels compiled; "
+        f"the median of {rounds} turns. The largest difference from the release's {len(old)} ELBOs "
+        f"is {(old - new).abs().max():.2g} nats.",
+        ["", "Seconds", "× the release"],
+        [
+            [name, figure(s), figure(s / seconds[0])]
+            for name, s in zip(contenders, seconds, strict=True)
+        ],
     )
