@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from rpvbnn.errors import InputError
-from rpvbnn.io import delimited
+from rpvbnn.io.formats import delimited
 
 nan = np.nan
 seeded = settings(

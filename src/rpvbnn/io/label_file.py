@@ -8,9 +8,9 @@ import numpy as np
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.formats import read_block
-from rpvbnn.io.gct import parse_cls
+from rpvbnn.io.formats.gct import parse_cls
 from rpvbnn.io.grid import Block
-from rpvbnn.io.identifiers import count_matches
+from rpvbnn.io.layout.identifiers import count_matches
 from rpvbnn.io.names import examples, find_column, find_name, fold, match_names
 from rpvbnn.io.options import ReadOptions
 from rpvbnn.io.source import read_bytes, to_utf8

@@ -12,15 +12,15 @@ import pandas as pd
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import clean_levels
-from rpvbnn.io.features import build_features
 from rpvbnn.io.formats import read_block
 from rpvbnn.io.grid import Block
-from rpvbnn.io.identifiers import take_ids
 from rpvbnn.io.label_file import LabelFile, read_label_file
 from rpvbnn.io.labels import clean_labels, label_advice
+from rpvbnn.io.layout.features import build_features
+from rpvbnn.io.layout.identifiers import take_ids
+from rpvbnn.io.layout.orientation import Clues, orient
 from rpvbnn.io.names import examples, find_column, find_name, fold, unknown_name
 from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
-from rpvbnn.io.orientation import Clues, orient
 from rpvbnn.io.source import read_bytes
 from rpvbnn.io.table import Table
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import cell_text
+from rpvbnn.io.formats.numerals import Notation
 from rpvbnn.io.grid import Block, Grid
 from rpvbnn.io.names import examples, find_name, fold, unknown_name
-from rpvbnn.io.numerals import Notation
 from rpvbnn.io.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
 from rpvbnn.io.source import check_cells, check_size
 

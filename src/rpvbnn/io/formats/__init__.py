@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rpvbnn.errors import InputError
-from rpvbnn.io import arrays, typed
-from rpvbnn.io.delimited import read_delimited
-from rpvbnn.io.gct import arrange_gct, is_gct
+from rpvbnn.io.formats import arrays
+from rpvbnn.io.formats import workbook as typed
+from rpvbnn.io.formats.delimited import read_delimited
+from rpvbnn.io.formats.gct import arrange_gct, is_gct
 from rpvbnn.io.grid import Block
-from rpvbnn.io.header import find_block
+from rpvbnn.io.layout.header import find_block
 from rpvbnn.io.options import ReadOptions
 from rpvbnn.io.source import open_zip, to_utf8
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.grid import NUMBER, WORD, Block
-from rpvbnn.io.header import is_row_names
-from rpvbnn.io.identifiers import chosen_id_column, count_matches
+from rpvbnn.io.layout.header import is_row_names
+from rpvbnn.io.layout.identifiers import chosen_id_column, count_matches
 from rpvbnn.io.names import examples, find_name, fold
 from rpvbnn.io.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
 from rpvbnn.io.vocabulary import (

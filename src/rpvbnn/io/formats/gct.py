@@ -4,7 +4,7 @@ import numpy as np
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.grid import EMPTY, Block, Grid
-from rpvbnn.io.header import check_row_lengths
+from rpvbnn.io.layout.header import check_row_lengths
 from rpvbnn.io.names import examples, find_column, make_unique, unknown_name
 from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
 

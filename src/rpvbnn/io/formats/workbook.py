@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import cell_text
+from rpvbnn.io.formats.numerals import Notation
 from rpvbnn.io.grid import ABSENT, NUMBER, Block, Grid
 from rpvbnn.io.names import examples, find_column, find_name, unknown_name
-from rpvbnn.io.numerals import Notation
 from rpvbnn.io.options import ReadOptions
 from rpvbnn.io.source import check_cells, check_size
 

@@ -9,7 +9,7 @@ import pandas as pd
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import TRUTHS, clean_levels
 from rpvbnn.io.grid import DOUBT, NUMBER, WORD, Block
-from rpvbnn.io.identifiers import MEASUREMENT
+from rpvbnn.io.layout.identifiers import MEASUREMENT
 from rpvbnn.io.names import (
     examples,
     fold,

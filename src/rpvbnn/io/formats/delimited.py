@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rpvbnn.errors import InputError
+from rpvbnn.io.formats.numerals import Notation, edge_bytes
 from rpvbnn.io.grid import Grid
-from rpvbnn.io.numerals import Notation, edge_bytes
 from rpvbnn.io.options import SEPARATORS, ReadOptions
 from rpvbnn.io.source import MEGABYTE, check_cells, check_size
 

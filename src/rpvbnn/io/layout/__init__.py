@@ -1,0 +1,1 @@
+"""Inferring how a table is laid out: its header, orientation, ids and features."""
