@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rpvbnn.atomic import write_file, write_folder
+from rpvbnn.atomic import write_file
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
@@ -16,15 +16,9 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
-    def write(name, error=None):
-        with write_folder(tmp_path / "folder") as draft:
-            (draft / name).touch()
-            if error:
-                raise error
-
-    write("first")
-    write("second")
-    with pytest.raises(KeyboardInterrupt):
-        write("third", KeyboardInterrupt)
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["folder", "second"]
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_file_keeps_its_mode(tmp_path, mode):
+    write_file(path := tmp_path / "a", "old")
+    path.chmod(mode)
+    write_file(path, "new")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", mode)

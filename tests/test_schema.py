@@ -79,14 +79,35 @@ def test_duplicate_names_match_in_order():
     frame = pd.DataFrame([[1, 2, 3, 4]], columns=["g", "g", "g.1", "h"])
     schema = FeatureSchema.learn(frame)
     assert schema.names == ("g", "g.2", "g.1", "h")
-    assert_array_equal(schema.encode(frame.iloc[:, [3, 0, 2, 1]]), [[1, 2, 3, 4]])
+    assert_array_equal(schema.encode(frame), [[1, 2, 3, 4]])
+    with pytest.warns(UserWarning, match="Only their order tells .* 'g'"):
+        assert_array_equal(schema.encode(frame.iloc[:, [3, 0, 2, 1]]), [[1, 2, 3, 4]])
+
+
+def test_absent_features_are_weighed_and_may_be_zero():
+    schema, shares = FeatureSchema(tuple("abcde")), np.array([0.1, 0.6, 0.1, 0.1, 0.1])
+    most = pd.DataFrame({"e": [5], "a": [1], "c": [3]})
+    with pytest.warns(UserWarning, match=r"2 of .* 5 features, with 70\.0% of .*--absent zero"):
+        assert_array_equal(schema.encode(most, shares), [[1, nan, 3, nan, 5]])
+    with pytest.raises(InputError, match=r"only 1 of.*--absent zero"):
+        schema.align(most[["e"]])
+    with pytest.warns(UserWarning, match="set to 0"):
+        assert_array_equal(schema.align(most[["e"]], zero=True), [[0, 0, 0, 0, 5]])
+    with pytest.raises(InputError, match="only 1 of"):
+        schema.align(most.set_axis(list("exy"), axis=1), zero=True)
+
+
+def test_a_match_of_shortened_names_is_told():
+    with pytest.warns(UserWarning, match=r"without their versions \(1\), as in 'ENSG01.5'"):
+        assert FeatureSchema(("ENSG01.5",)).encode(pd.DataFrame({"ENSG01": [7]})) == 7
 
 
 def test_gene_names_match_the_dates_that_excel_makes_of_them():
     clean = pd.DataFrame([[1, 2, 3, 4, 5]], columns=["MARC1", "MARCH1", "SEPT2", "Sept9", "DEC1"])
     dates = [datetime.datetime(2020, 9, 9), "1-Mar", "1-Mar", "Dec-01", "02-Sep"]
     mangled = pd.DataFrame([[4, 1, 2, 5, 3]], columns=dates)
-    assert_array_equal(FeatureSchema.learn(clean).encode(mangled), clean)
+    with pytest.warns(UserWarning, match="Only their order tells .* '1-Mar'"):
+        assert_array_equal(FeatureSchema.learn(clean).encode(mangled), clean)
     assert_array_equal(FeatureSchema.learn(mangled).encode(clean), mangled)
 
 

@@ -6,6 +6,7 @@ test_size: 0.3
 label: null
 labels: null
 group: null
+dialect: null
 orientation: null
 separator: null
 decimal: null

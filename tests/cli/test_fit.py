@@ -71,6 +71,16 @@ def test_an_existing_model_is_replaced_only_on_request(rpvbnn, refused, fitted):
     assert Path("m/model.json").read_bytes() != first
 
 
+def test_the_model_may_go_beside_the_data(rpvbnn, refused, tumours):
+    tumours().to_csv("t.csv")
+    command = ["fit", "t.csv", "--label=diagnosis", "--out=.", "--ranking=r.csv", "--overwrite"]
+    Path("report.html").write_text("mine")
+    assert "no part of a model" in refused(*command)
+    Path("report.html").rename("mine.html")
+    assert rpvbnn(*command).status == 0
+    assert {"t.csv", "r.csv", "mine.html", "model.json"} < {path.name for path in Path().iterdir()}
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [
@@ -97,10 +107,10 @@ def test_refuses_a_label_that_is_no_class(refused, tumours, values, message):
         ("--set=trainer.lr=-1", "trainer.lr must be"),
         ("--set=seed=1", "--seed"),
         ("--ranking=t.csv", "overwrite the input"),
-        ("--ranking=m/r.csv", "outside it"),
+        ("--ranking=m/model.json", "needed for the model"),
+        ("--ranking=m", "needed for the model"),
         ("--out=t.csv", "is a file"),
         ("--out=t.csv/m", "is a file"),
-        ("--out=.", "no part of a model"),
     ],
 )
 def test_refuses_bad_flags_before_training(rpvbnn, tumours, flag, message):

@@ -50,10 +50,29 @@ def test_missing_features(rpvbnn, refused, fitted, new):
     assert len(table(result)) == 20
     (warning,) = (line for line in result.err.splitlines() if line.startswith("warning: "))
     assert "'G7'" in warning
-    new.add_prefix("probe_").to_csv("other.csv")
+    share = pd.read_csv(fitted.ranking).set_index("feature").importance["G7"]
+    assert f"{share:.1%} of its importance" in warning
+    new.drop(columns="TP53").to_csv("unseen.csv")
+    new.assign(TP53=0).to_csv("zeros.csv")
+    filled = rpvbnn("predict", fitted.model, "unseen.csv", "--absent=zero")
+    assert filled.out == rpvbnn("predict", fitted.model, "zeros.csv").out
+    assert filled.out != rpvbnn("predict", fitted.model, "unseen.csv").out
+    new.add_prefix("probe").to_csv("other.csv")
     message = refused("predict", fitted.model, "other.csv")
     assert "'TP53'" in message
-    assert "'probe_TP53'" in message
+    assert "'probeTP53'" in message
+
+
+def test_warns_of_another_scale_and_of_repeated_names(rpvbnn, fitted, new):
+    features = new.drop(columns="diagnosis")
+    assert "warning" not in rpvbnn("predict", fitted.model, "new.csv").err
+    for other in features * 1000, features / 1000, features + 20:
+        other.to_csv("other.csv")
+        assert (
+            "20 of 20 samples lie far outside" in rpvbnn("predict", fitted.model, "other.csv").err
+        )
+    features.rename(columns={"G2": "G1"}).to_csv("twice.csv")
+    assert "warning: Repeated feature names" in rpvbnn("predict", fitted.model, "twice.csv").err
 
 
 def test_scores_the_labels_if_named(rpvbnn, fitted, new):
@@ -108,6 +127,12 @@ def test_never_overwrites_an_input(refused, fitted, new):
         before = target.read_bytes()
         assert "overwrite the input" in refused("predict", fitted.model, "new.csv", "--out", target)
         assert target.read_bytes() == before
+
+
+def test_keeps_a_models_report(refused, fitted, new):
+    report = fitted.model / "report.html"
+    assert "belongs to the model" in refused("predict", fitted.model, "new.csv", "--out", report)
+    assert report.read_text().startswith("<!")
 
 
 def test_mistakes_take_one_line(refused, fitted, new):

@@ -1,5 +1,9 @@
+import itertools
 import json
+import os
 import shutil
+import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +73,114 @@ def test_nothing_is_overwritten_unasked(folder):
     with pytest.raises(InputError, match="--overwrite"):
         save_model(model, folder)
     save_model(model, folder, overwrite=True, metadata={"second": True})
-    (folder / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match=r"notes\.txt"):
-        save_model(model, folder, overwrite=True)
     assert load_model(folder)[1] == {"second": True}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["model.json", "arrays.safetensors", "report.html"])
+def test_another_programs_file_is_never_replaced(folder, tmp_path, name):
+    (other := tmp_path / "other").mkdir()
+    (other / name).write_text('{"format": "layers-model"}')
+    before = contents(other)
+    with pytest.raises(InputError, match=f"{name} is no part of a model"):
+        save_model(load_model(folder)[0], other, overwrite=True, report="ours")
+    assert contents(other) == before
+
+
+def test_only_the_models_own_report_goes_with_it(folder):
+    model, report = load_model(folder)[0], folder / "report.html"
+    report.write_text("<footer>Written by rpvbnn 0.1.0.</footer>")
+    save_model(model, folder, overwrite=True, report="second")
+    assert report.read_text() == "second"
+    save_model(model, folder, overwrite=True)
+    assert not report.exists()
+    report.write_text("mine")
+    with pytest.raises(InputError, match=r"report\.html is no part"):
+        save_model(model, folder, overwrite=True, report="third")
+    save_model(model, folder, overwrite=True)
+    assert report.read_text() == "mine"
+
+
+def test_the_folder_its_parent_and_other_files_are_untouched(folder, monkeypatch):
+    others = {".DS_Store": b"1", "notes.txt": b"2", ".notes.txt.0123456789ab.tmp": b"3"}
+    for name, content in others.items():
+        (folder / name).write_bytes(content)
+    (folder / "lost+found").mkdir()
+    (folder / "arrays.safetensors").chmod(0o600)
+    folder.chmod(0o700)
+    os.utime(folder.parent, (0, 0))
+    before = folder.stat()
+    monkeypatch.chdir(folder)
+    save_model(load_model(folder)[0], Path(), overwrite=True, metadata={"second": True})
+    assert load_model(Path())[1] == {"second": True}
+    assert (folder.stat().st_ino, folder.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert folder.parent.stat().st_mtime == 0
+    assert (folder / "arrays.safetensors").stat().st_mode & 0o777 == 0o600
+    (folder / "lost+found").rmdir()
+    assert contents(folder).items() >= others.items()
+
+
+def killed(save, step):
+    """Run `save` in a child that is killed at its nth call to the file system. True if it was."""
+    if not (child := os.fork()):
+        calls = itertools.count()
+
+        def watch(event, arguments):
+            if event.startswith(("open", "os.")) and event != "os.kill" and next(calls) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        sys.addaudithook(watch)
+        try:
+            save()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return bool(status)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_save_killed_at_any_step_leaves_the_old_model_or_the_new(tmp_path):
+    """Each kill is followed by a second, at a seeded step, in the folder that it left."""
+    names = ["ternary", "gaussian", "very_sparse"]
+    models = {name: load_model(RELEASED / name)[0] for name in names}
+    arrays = {name: (RELEASED / name / "arrays.safetensors").read_bytes() for name in names}
+    folder, rng, seen = tmp_path / "model", np.random.default_rng(0), set()
+
+    def save(name):
+        save_model(models[name], folder, overwrite=True, metadata={"name": name}, report=name)
+
+    def survivor():
+        name, report = load_model(folder)[1]["name"], folder / "report.html"
+        assert arrays[name] in contents(folder).values()
+        assert not report.exists() or report.read_text() == name
+        return name
+
+    for step in itertools.count():
+        save("ternary")
+        assert sorted(contents(folder)) == ["arrays.safetensors", "model.json", "report.html"]
+        if not killed(lambda: save("gaussian"), step):
+            break
+        seen.add(first := survivor())
+        killed(lambda: save("very_sparse"), rng.integers(40))
+        assert survivor() in (first, "very_sparse")
+    assert seen == {"ternary", "gaussian"}
+
+
+@pytest.mark.parametrize("failing", range(3))
+def test_a_full_disk_leaves_the_folder_as_it_was(folder, monkeypatch, failing):
+    save_model(load_model(folder)[0], folder, overwrite=True, report="old")
+    before, calls = contents(folder), itertools.count()
+
+    def fsync(descriptor):
+        if next(calls) == failing:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError, match="No space"):
+        save_model(load_model(RELEASED / "ternary")[0], folder, overwrite=True, report="new")
+    assert contents(folder) == before

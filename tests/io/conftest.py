@@ -10,7 +10,7 @@ def read(tmp_path):
     """Read text or bytes as a file. `labels` is the text of a labels file."""
 
     def read(content, *, need_labels=False, known=None, labels=None, **options):
-        path = tmp_path / "table"
+        path = read.path = tmp_path / "table"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         if labels is not None:
             options["labels"] = tmp_path / "labels"

@@ -1,6 +1,10 @@
+import bz2
 import datetime
 import gzip
 import io
+import lzma
+import re
+import struct
 import zipfile
 
 import h5py
@@ -36,6 +40,23 @@ def workbook(**sheets):
     return saved(book.save)
 
 
+def zipped(members):
+    def write(file):
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+
+    return saved(write)
+
+
+def edited_workbook(rows, edits):
+    with zipfile.ZipFile(io.BytesIO(workbook(data=rows))) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    for pattern, text in edits.items():
+        members = {name: re.sub(pattern, text, content) for name, content in members.items()}
+    return members
+
+
 def npz(**arrays):
     return saved(lambda file: np.savez_compressed(file, **arrays))
 
@@ -68,6 +89,42 @@ def test_sheets_are_chosen_not_guessed(read):
     table = read(content, sheet="One", labels=content, labels_sheet=2)
     assert table.features["a"].to_dict() == {"7": 1.5, "8": 2.125}
     assert list(table.labels) == [0, 1]
+
+
+def test_cells_that_are_only_formatted_do_not_count(read):
+    far = b'<row r="1048576"><c r="AMJ1048576" s="0"/></row></sheetData>'
+    edits = {b'ref="A1:B2"': b'ref="A1:AMJ1048576"', b"</sheetData>": far}
+    content = zipped(edited_workbook([["id", "a"], ["s", 1.5]], edits))
+    assert read(content, max_size_mb=1).features.to_dict() == {"a": {"s": 1.5}}
+
+
+COMPRESSIONS = {
+    "gzip": gzip.compress,
+    "bzip2": lambda content: bz2.compress(content, 1),
+    "xz": lambda content: lzma.compress(content, preset=0),
+    "ZIP": lambda content: zipped({"a/t.csv": content, "a/": "", "__MACOSX/a/._t.csv": "x"}),
+    "gzip in ZIP": lambda content: zipped({"t.csv.gz": gzip.compress(content)}),
+}
+
+
+@pytest.mark.parametrize("kind", COMPRESSIONS)
+def test_compressed_tables(read, clean, assert_clean, kind):
+    packed = COMPRESSIONS[kind](clean.to_csv().encode())
+    assert_clean(read(packed, label="class"))
+    with pytest.raises(InputError, match="damaged"):
+        read(packed[:-30])
+    with pytest.raises(InputError, match="unpacked file is larger than the limit of 1 MB"):
+        read(COMPRESSIONS[kind](b"x" * 1_100_000), max_size_mb=1)
+
+
+def test_one_of_several_files_in_an_archive(read):
+    content = zipped({"d/x.csv": "id,a\ns,1.5\nt,2\n", "d/y.csv": "id,y\nt,0\ns,1\n"})
+    with pytest.raises(InputError, match=r"'d/x.csv', 'd/y.csv'.*--sheet"):
+        read(content)
+    assert list(read(content, sheet="x.csv", labels=content, labels_sheet="d/y.csv").labels) == [
+        1,
+        0,
+    ]
 
 
 def test_parquet(read, clean, assert_clean):
@@ -108,6 +165,22 @@ def test_sparse_matlab_with_a_cell_array(read):
     assert list(table.labels) == ["ab", "c"]
 
 
+def test_a_matlab_string_beside_the_matrix(read):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    # An object of class 17: its name, its type system, its class, and an unnamed matrix.
+    inner = element(6, struct.pack("<II", 13, 0)) + element(5, struct.pack("<ii", 1, 1))
+    inner += element(1, b"") + element(6, struct.pack("<I", 0xDD000000))
+    texts = b"".join(element(1, text) for text in (b"title", b"MCOS", b"string"))
+    string = element(14, element(6, struct.pack("<II", 17, 0)) + texts + element(14, inner))
+    plain = matlab(X=X, Y=[5, 7])
+    table = read(plain[:128] + string + plain[128:])
+    assert_array_equal(table.features, X)
+    assert list(table.labels) == [5, 7]
+    assert "cannot be read" in " ".join(table.notes)
+
+
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_matlab_73(read, is_sparse):
     def fill(store):
@@ -142,6 +215,36 @@ def test_arff(read, rows):
     )
     assert_array_equal(table.features["g 1"], [1.5, np.nan])
     assert (list(table.features["snp"]), list(table.labels)) == (["0", "2"], ["a b", "c"])
+
+
+def test_arff_as_weka_reads_it(read):
+    table = read(
+        "@relation r % a remark\n@attribute\tn\tinteger % counts\n"
+        '@attribute day date "yyyy-MM-dd HH:mm"\n@attribute dose {5%,10%}\n'
+        "@attribute class{'a % b' c}\n@data\n"
+        "1.7\t'2020-01-02 10:00'\t'5%'\t'a % b' % the first\n2, ?, 10%, c, {3}\n{0 4, 3 c}, {0.5}\n"
+    )
+    assert table.features.to_dict("list") == {"n": [1.7, 2, 4], "dose": ["5%", "10%", "5%"]}
+    assert list(table.labels) == ["a % b", "c", "c"]
+    assert "Warning: The weights of 2 rows are ignored" in " ".join(table.notes)
+    assert ["day"] in table.left_out.values()
+
+
+@pytest.mark.parametrize(("codes", "is_ambiguous"), [("1 1 0 0", True), ("0 0 1 1", False)])
+def test_cls_codes_that_gsea_reads_otherwise(read, codes, is_ambiguous):
+    table = read("a,b\n" + "1.5,2\n" * 4, labels=f"4 2 1\n# A B\n{codes}\n")
+    assert list(table.labels) == ["AB"[int(code)] for code in codes.split()]
+    assert ("to GSEA it means 'A'" in " ".join(table.notes)) == is_ambiguous
+
+
+def test_gct_placeholders_and_quotes(read):
+    table = read(
+        "#1.3\n3\t3\t1\t1\nid\tabout\ta\tb\tc\nkind\t-666\t1\t-666.0\t2\n"
+        'f\t"5 prime\t1\t-666\t3\ng\t3"\t4\t5\t6\nh\tso "called"\t7\t8\t9\n',
+        label="kind",
+    )
+    assert_array_equal(table.features.T, [[1, np.nan, 3], [4, 5, 6], [7, 8, 9]])
+    assert table.labels.dropna().to_dict() == {"a": 1, "c": 2}
 
 
 @settings(
@@ -210,6 +313,18 @@ def far_cell():
     return saved(book.save)
 
 
+def one_long_text_in_many_cells():
+    cells = b"<sheetData><row>" + b'<c t="s"><v>0</v></c>' * 100 + b"</row></sheetData>"
+    members = edited_workbook([[1]], {b"<sheetData>.*</sheetData>": cells})
+    return zipped(members | {"xl/sharedStrings.xml": f"<sst><si><t>{'x' * 30_000}</t></si></sst>"})
+
+
+def long_cell():
+    cells = np.empty(1, dtype=object)
+    cells[0] = np.zeros((400, 400))
+    return matlab(X=X, about=cells)
+
+
 LARGE_FILES = {
     "plain": lambda: b"1,2\n" * 300_000,
     "gzip": lambda: gzip.compress(b"1,2\n" * 300_000),
@@ -221,6 +336,9 @@ LARGE_FILES = {
     "v7.3": lambda: matlab_73(lambda store: store.create_dataset("X", (10**5, 10**5), "f8")),
     "Parquet": lambda: pd.DataFrame({"a": np.zeros(200_000)}).to_parquet(),
     "workbook": far_cell,
+    "false dimension": lambda: zipped(edited_workbook([[1], [2]], {b'r="A2"': b'r="ZZ500"'})),
+    "shared text": one_long_text_in_many_cells,
+    "MATLAB cell": long_cell,
 }
 
 
@@ -235,12 +353,8 @@ def test_a_gzip_file_that_unpacks_far_is_read_whole(read):
 
 
 def test_what_is_not_a_table(read, tmp_path):
-    def archive(file):
-        with zipfile.ZipFile(file, "w") as packed:
-            packed.writestr("table.csv", "a\n1\n")
-
-    with pytest.raises(InputError, match="ZIP archive"):
-        read(saved(archive))
+    with pytest.raises(InputError, match=r"VCF.*plink --recode A"):
+        read("##fileformat=VCFv4.2\n")
     with pytest.raises(InputError, match="web page"):
         read("<!DOCTYPE html><title>Not found</title>")
     with pytest.raises(InputError, match="known format"):

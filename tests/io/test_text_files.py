@@ -207,3 +207,9 @@ def test_any_text_gives_a_table_or_a_message(read, rows, options, square):
     except InputError as error:
         message = str(error)
     assert not re.search(r"np\.|Traceback", message)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_late_letter_settles_the_encoding(read, encoding):
+    text = "id,a\n" + "".join(f"s{at},1.5\n" for at in range(25_000)) + "µ–é,2\n"
+    assert read(text.encode(encoding), orientation="samples-in-rows").features.index[-1] == "µ–é"

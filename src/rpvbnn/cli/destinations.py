@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from rpvbnn.ensemble.folder import FILES, holds_model
 from rpvbnn.errors import InputError
 
 
@@ -29,5 +30,8 @@ def checked_file(path: Path, flag: str, inputs: Iterable[str | Path | None]) -> 
         sources = [Path(source).expanduser() for source in inputs if source is not None]
         if any(source.exists() and path.samefile(source) for source in sources):
             raise InputError(f"{flag} would overwrite the input {path}. Choose another name.")
-    check_writable(path.resolve().parent)
-    return path.resolve()
+    target = path.resolve()
+    if target.name.lower() in FILES and holds_model(target.parent):
+        raise InputError(f"{path} belongs to the model in its folder. Choose another {flag}.")
+    check_writable(target.parent)
+    return target

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from rpvbnn.atomic import write_file
 from rpvbnn.cli.destinations import check_writable, checked_file, user_path
 from rpvbnn.cli.fit_options import add_fit_options, fit_settings
-from rpvbnn.cli.table_options import add_table_options
+from rpvbnn.cli.table_options import FILE_HELP, add_table_options
+from rpvbnn.ensemble.folder import FILES, REPORT, check_destination
 from rpvbnn.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,9 +19,7 @@ _FEATURES_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", help="CSV, TSV, Excel, Parquet, MATLAB, NPZ, ARFF or GCT"
-    )
+    parser.add_argument("file", metavar="FILE", help=FILE_HELP)
     parser.add_argument(
         "--out",
         required=True,
@@ -41,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings, ranking = fit_settings(args, args.method), _ranking_path(args)
-    check_writable(args.out.resolve().parent)
+    check_writable(args.out)
+    check_destination(args.out, overwrite=args.overwrite)
 
     from rpvbnn.cli.labelled import read_labelled
 
@@ -49,14 +49,13 @@ def run(args: argparse.Namespace) -> None:
 
     # These take seconds to import, so a bad file is reported first.
     from rpvbnn.cli.printing import with_notes
-    from rpvbnn.ensemble.storage import REPORT, check_destination, save_model
+    from rpvbnn.ensemble.storage import save_model
     from rpvbnn.report import model_report
     from rpvbnn.report.spreadsheet import to_csv
     from rpvbnn.report.summary import feature_ranking
     from rpvbnn.training.pipeline import fit_ensemble
     from rpvbnn.training.problem import Problem
 
-    check_destination(args.out, overwrite=args.overwrite)
     problem, table = Problem(labelled.data, settings, args.class_weight), labelled.table
     print(with_notes(labelled.description, table.notes), flush=True)
     model = fit_ensemble(problem, progress=True)
@@ -68,6 +67,8 @@ def run(args: argparse.Namespace) -> None:
         "method": args.method,
         "class_weight": args.class_weight,
         "missing": args.missing or [],
+        "dialect": args.dialect,
+        "matrix": args.matrix,
     }
     save_model(model, args.out, overwrite=args.overwrite, metadata=metadata, report=report)
     print(f"\n{_describe(model)}\n\nModel: {args.out}\nReport: {args.out / REPORT}")
@@ -80,8 +81,8 @@ def _ranking_path(args: argparse.Namespace) -> Path | None:
     if args.ranking is None:
         return None
     path = checked_file(args.ranking, "--ranking", [args.file, args.labels])
-    if path.is_relative_to(args.out.resolve()):
-        raise InputError(f"{args.out} is for the model alone. Put --ranking outside it.")
+    if args.out.resolve() in (path, path.name.lower() in FILES and path.parent):
+        raise InputError(f"{args.ranking} is needed for the model. Choose another --ranking.")
     return path
 
 

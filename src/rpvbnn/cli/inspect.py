@@ -4,15 +4,13 @@ import argparse
 import json
 import sys
 
-from rpvbnn.cli.table_options import add_table_options, read_options
+from rpvbnn.cli.table_options import FILE_HELP, add_table_options, read_options
 
 _CLASSES_SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", help="CSV, TSV, Excel, Parquet, MATLAB, NPZ, ARFF or GCT"
-    )
+    parser.add_argument("file", metavar="FILE", help=FILE_HELP)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add_table_options(parser)
 
@@ -35,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
         "Features": f"{summary['n_features']} ({examples(table.features.columns)})",
         "Classes": ", ".join(classes) or "none given",
         "Groups": summary["n_groups"],
+        "Dialect": summary["dialect"],
         "Orientation": summary["orientation"],
         "Missing cells": summary["missing_cells"],
         "Without a label": summary["unlabelled_rows"] or None,

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from rpvbnn.ensemble.model import Ensemble, Prediction
+
+_FAR = 6  # standard deviations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,21 +44,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE.CLASS",
         help="import this network or projection of your own, which the model uses (repeatable)",
     )
+    parser.add_argument(
+        "--absent",
+        choices=["mean", "zero"],
+        default="mean",
+        help="what a feature that the file lacks gets: its training mean (default), or zero, as "
+        "for taxa that were never seen",
+    )
     add_accelerator_option(parser)
     add_table_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     inputs = [args.file, args.labels, *args.model.glob("model.json"), *args.model.glob("arrays.*")]
+    if (args.model.resolve().parent / "summary.json").exists():  # a sweep keeps the report there
+        inputs.append(args.model.resolve().parent / "report.html")
     out = None if args.out is None else checked_file(args.out, "--out", inputs)
 
     from rpvbnn.ensemble.storage import load_model
     from rpvbnn.io import read_table
+    from rpvbnn.io.notes import WARNING
     from rpvbnn.report.spreadsheet import to_csv
 
     model, metadata = load_model(args.model, args.trust)
     options = read_options(args)
     options = replace(options, missing=(*options.missing, *metadata.get("missing", ())))
+    if options.dialect is None and metadata.get("dialect") == "none":
+        options = replace(options, dialect="none")
     table = read_table(args.file, options, known_features=model.schema.names)
     features, notes = table.features, list(table.notes)
     if table.named and not model.schema.named:
@@ -63,8 +78,15 @@ def run(args: argparse.Namespace) -> None:
             features = features[list(model.schema.names)]
         else:
             notes.append("The model's features have no names, so they were matched by position.")
+    if metadata.get("matrix") and options.matrix is None:
+        notes.append(
+            f"{WARNING}The fit was given --matrix {metadata['matrix']!r}, and this was not."
+        )
     for note in notes:
-        print(f"- {note}", file=sys.stderr)
+        is_warning = note.startswith(WARNING)
+        print(f"warning: {note[len(WARNING) :]}" if is_warning else f"- {note}", file=sys.stderr)
+    features = model.schema.align(features, model.findings.importances, args.absent == "zero")
+    _warn_of_another_scale(model, features)
     prediction = model.predict(features, args.accelerator)
     text = to_csv(_tabulate(model, prediction, features.index, args.alpha))
     if model.findings.signal_found is False:
@@ -76,6 +98,29 @@ def run(args: argparse.Namespace) -> None:
         print(f"Predictions for {len(features):,} samples: {args.out}")
     if table.labels is not None and table.labels.notna().any():
         print(_score(model, prediction, table.labels), file=sys.stdout if out else sys.stderr)
+
+
+def _warn_of_another_scale(model: "Ensemble", features: "pd.DataFrame") -> None:
+    """Raw counts for a model of logarithms, or the reverse, would be classified with confidence."""
+    import numpy as np
+
+    from rpvbnn.io.names import examples
+
+    scaler = model.preprocessor
+    with warnings.catch_warnings(action="ignore"):  # predicting will repeat them
+        values = model.schema.encode(features)[:, scaler.columns]
+        varies = ~np.isnan(values) & (scaler.deviation > 0)
+        far = (varies & (abs(values - scaler.mean) > _FAR * scaler.deviation)).sum(axis=1)
+        size = (abs(values) / np.hypot(scaler.mean, scaler.deviation)).mean(axis=1, where=varies)
+    is_off = (2 * far > varies.sum(axis=1)) | (size > _FAR)
+    is_off |= np.median(size) < 1 / _FAR**2 and varies.sum(axis=1).min() >= _FAR
+    if is_off.any():
+        warnings.warn(
+            f"The values of {is_off.sum():,} of {len(values):,} samples lie far outside the "
+            f"training range: {examples(features.index[is_off])}. If they are on another scale or "
+            "in another unit, their predictions mean nothing: prepare them as the training data.",
+            stacklevel=1,
+        )
 
 
 def _tabulate(

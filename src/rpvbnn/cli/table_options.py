@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rpvbnn.io import ReadOptions
 
+FILE_HELP = "CSV, TSV, Excel, Parquet, MATLAB, NPZ, ARFF, GCT, AnnData, BIOM, QIIME 2 or R data"
 _LABEL_FLAGS: dict[str, dict[str, Any]] = {
     "--label": {
         "metavar": "COL",
@@ -19,6 +20,10 @@ _LABEL_FLAGS: dict[str, dict[str, Any]] = {
     "--group": {"metavar": "COL", "help": "the column or row of patient ids, in either file"},
 }
 _LAYOUT_FLAGS: dict[str, dict[str, Any]] = {
+    "--dialect": {
+        "metavar": "NAME",
+        "help": "the tool that wrote the table, such as maxquant, or 'none' for a plain table",
+    },
     "--orientation": {"choices": ["samples-in-rows", "genes-in-rows"], "help": "what a row is"},
     "--separator": {"metavar": "SEP", "help": "comma, semicolon, tab, pipe, space or a character"},
     "--decimal": {"metavar": "MARK", "help": "the decimal mark: '.' or ','"},
@@ -29,9 +34,9 @@ _LAYOUT_FLAGS: dict[str, dict[str, Any]] = {
         "help": "the row of the column names, counted from 1; 0 if there is none",
     },
     "--id-column": {"metavar": "COL", "help": "the column that names the rows, or 'none'"},
-    "--sheet": {"metavar": "NAME", "help": "the workbook's sheet, by name or number"},
+    "--sheet": {"metavar": "NAME", "help": "a workbook's sheet, or a file in a ZIP archive"},
     "--labels-sheet": {"metavar": "NAME", "help": "the sheet of the labels file"},
-    "--matrix": {"metavar": "NAME", "help": "the features' variable in a MATLAB or NPZ file"},
+    "--matrix": {"metavar": "NAME", "help": "the variable, assay, layer or quantity to read"},
     "--drop": {
         "metavar": "NAME",
         "action": "append",

@@ -11,11 +11,14 @@ import pandas as pd
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import MISSING_NUMBER, TRUTHS, cell_text, clean_levels
-from rpvbnn.io.names import examples, fold, make_unique, match_names, numbered
+from rpvbnn.io.matching import match_names
+from rpvbnn.io.names import examples, fold, make_unique, numbered
 
 _MIN_OVERLAP = 0.5
 _MAX_LEVELS = 1000
 _MAX_CODES = 10
+_FILLS = {True: "set to 0", False: "imputed with their training mean"}
+_ZERO_ADVICE = "fill them with 0 (predict --absent zero) if they were never detected"
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,26 @@ class FeatureSchema:
         widths = [len(self.levels[name]) if name in self.levels else 1 for name in self.names]
         return np.repeat(np.arange(len(self.names)), widths)
 
-    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+    def align(
+        self, frame: pd.DataFrame, importances: np.ndarray | None = None, zero: bool = False
+    ) -> pd.DataFrame:
+        """The frame with exactly the model's columns, and a warning if that took more than sorting.
+
+        Absent features become NaN, or 0 if `zero`. `importances` are the shares of `names`.
+        """
+        found, remarks = self._locate(frame, importances, zero)
+        _warn(remarks)
+        aligned = frame.set_axis(range(frame.shape[1]), axis=1).reindex(
+            columns=found, fill_value=0.0 if zero else np.nan
+        )
+        return aligned.set_axis(list(self.names), axis=1)
+
+    def encode(self, frame: pd.DataFrame, importances: np.ndarray | None = None) -> np.ndarray:
         """The frame as floats, (rows, encoded), with NaN for what is missing.
 
         Absent features and unseen levels become NaN, with one warning for all of them.
         """
-        found = self._locate(frame)
+        found, remarks = self._locate(frame, importances, zero=False)
         present = found >= 0
         starts = np.searchsorted(self.sources, np.arange(len(self.names)))
         is_text = np.array([name in self.levels for name in self.names], dtype=bool)
@@ -95,7 +112,11 @@ class FeatureSchema:
                 f"Row {cell_text(frame.index[row])!r}, column {self.encoded_names[at]!r} holds "
                 "infinity. Replace it with a number, or with NaN to have it imputed."
             )
-        self._warn([self.names[at] for at in np.flatnonzero(~present)], unseen)
+        if unseen:
+            remarks.append(
+                f"Values not seen in training are treated as missing: {examples(unseen)}."
+            )
+        _warn(remarks)
         return encoded
 
     def to_json(self) -> dict[str, Any]:
@@ -119,39 +140,48 @@ class FeatureSchema:
             raise InputError("The model's list of features is damaged. Fit the model again.")
         return cls(tuple(names), {name: tuple(texts) for name, texts in levels.items()}, named)
 
-    def _locate(self, frame: pd.DataFrame) -> np.ndarray:
-        """The frame's column for each of `names`, or -1."""
+    def _locate(
+        self, frame: pd.DataFrame, importances: np.ndarray | None, zero: bool
+    ) -> tuple[np.ndarray, list[str]]:
+        """The frame's column for each of `names`, or -1; and what a user should know of that."""
         if not self.named:
             if frame.shape[1] != len(self.names):
                 raise InputError(
                     f"The model was fitted on {len(self.names)} unnamed features, so it needs "
                     f"as many in the same order; the data has {frame.shape[1]}."
                 )
-            return np.arange(len(self.names))
+            return np.arange(len(self.names)), []
         columns = _column_names(frame)
-        found = match_names(self.names, columns)
-        count = int((found >= 0).sum())
-        if count < _MIN_OVERLAP * len(self.names):
-            absent = [self.names[at] for at in np.flatnonzero(found < 0)]
+        match = match_names(self.names, columns)
+        found, remarks = match.found, match.notes("Features") if match.is_loose else []
+        absent = [self.names[at] for at in np.flatnonzero(found < 0)]
+        count = len(self.names) - len(absent)
+        # A table that lists only what it saw may be short, but it must be of the same things.
+        if count < _MIN_OVERLAP * (min(len(self.names), len(columns)) if zero else len(self.names)):
             others = [columns[at] for at in np.setdiff1d(np.arange(len(columns)), found)]
             raise InputError(
                 f"The data has only {count} of the model's {len(self.names)} features, and at "
                 f"least half are needed. The model expects {examples(absent)}; the data has "
-                f"{examples(others or columns)}. Use the same feature names as in training."
+                f"{examples(others or columns)}. Use the same feature names as in training"
+                + (f", or {_ZERO_ADVICE}." if 2 * count >= len(columns) else ".")
             )
-        return found
-
-    def _warn(self, absent: list[str], unseen: list[str]) -> None:
-        parts = []
         if absent:
-            parts.append(
-                f"{len(absent)} of the model's {len(self.names)} features are missing from the "
-                f"data and will be imputed: {examples(absent)}."
+            share = 0 if importances is None else importances[found < 0].sum()
+            remarks.append(
+                f"{len(absent)} of the model's {len(self.names)} features"
+                + ("" if importances is None else f", with {share:.1%} of its importance,")
+                + f" are missing from the data and will be {_FILLS[zero]}: {examples(absent)}."
+                + ("" if zero else f" Or {_ZERO_ADVICE}.")
             )
-        if unseen:
-            parts.append(f"Values not seen in training are treated as missing: {examples(unseen)}.")
-        if parts:
-            warnings.warn(" ".join(parts), stacklevel=3)
+        if frame.columns.has_duplicates and (np.diff(found[found >= 0]) < 0).any():
+            repeated = examples(frame.columns[frame.columns.duplicated()].unique())
+            remarks.append(f"Only their order tells the features of one name apart: {repeated}.")
+        return found, remarks
+
+
+def _warn(remarks: list[str]) -> None:
+    if remarks:
+        warnings.warn(" ".join(remarks), stacklevel=3)
 
 
 def _distinct_texts(texts: object) -> bool:

@@ -9,32 +9,14 @@ from typing import Any
 import safetensors.numpy
 
 from rpvbnn import __version__
-from rpvbnn.atomic import write_file, write_folder
 from rpvbnn.ensemble import packing
+from rpvbnn.ensemble.folder import ARRAYS, FORMAT, HEADER, read_arrays, write_model
+from rpvbnn.ensemble.folder import check_destination as check_destination
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.ensemble.record import pack_model, unpack_model
 from rpvbnn.errors import InputError
 
-FORMAT, FORMAT_VERSION = "rpvbnn-model", 1
-_HEADER, _ARRAYS, REPORT = "model.json", "arrays.safetensors", "report.html"
-
-
-def check_destination(folder: Path, *, overwrite: bool) -> None:
-    """Refuse a place where saving would destroy something. Worth calling before a long fit."""
-    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file; a model needs a folder. Choose another path.")
-    names = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    if others := sorted(names - {_HEADER, _ARRAYS, REPORT} if _HEADER in names else names):
-        raise InputError(
-            f"{folder} holds files that are no part of a model ({', '.join(others[:3])}). "
-            "Move them, or choose a new folder."
-        )
-    if names and not overwrite:
-        raise InputError(
-            f"{folder} already holds a model. Choose another folder, or replace it with "
-            "--overwrite (overwrite=True in Python)."
-        )
+FORMAT_VERSION = 2
 
 
 def save_model(
@@ -46,7 +28,6 @@ def save_model(
     report: str | None = None,
 ) -> None:
     """`metadata` is the caller's own JSON, which `load_model` gives back."""
-    check_destination(folder, overwrite=overwrite)
     record, arrays = pack_model(model)
     # Through JSON and back, so that the checksum is of what a reader will see.
     record = json.loads(json.dumps({**record, "metadata": dict(metadata or {})}, allow_nan=False))
@@ -58,33 +39,28 @@ def save_model(
         "sha256": _checksum(record, blob),
         "model": record,
     }
-    with write_folder(folder) as draft:
-        write_file(draft / _ARRAYS, blob)
-        write_file(draft / _HEADER, json.dumps(header, indent=1) + "\n")
-        if report is not None:
-            write_file(draft / REPORT, report)
+    write_model(folder, header, blob, report, overwrite)
 
 
 def load_model(folder: Path, trust: Iterable[Any] = ()) -> tuple[Ensemble, dict[str, Any]]:
     """The model and its metadata. `trust` holds the user's own classes that it may build."""
-    if not (folder / _HEADER).is_file():
+    if not (folder / HEADER).is_file():
         inner = folder / "model"
-        hint = f"Did you mean {inner}?" if (inner / _HEADER).is_file() else "Check the path."
-        raise InputError(f"{folder} is not a saved model: it has no {_HEADER}. {hint}")
+        hint = f"Did you mean {inner}?" if (inner / HEADER).is_file() else "Check the path."
+        raise InputError(f"{folder} is not a saved model: it has no {HEADER}. {hint}")
     damaged = f"The model in {folder} is damaged: {{}}. Restore a copy, or fit it again."
     try:
-        header = json.loads((folder / _HEADER).read_bytes())
+        header = json.loads((folder / HEADER).read_bytes())
         newer = header["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(damaged.format(f"{_HEADER} cannot be read")) from error
+        raise InputError(damaged.format(f"{HEADER} cannot be read")) from error
     if newer:
         raise InputError(
             f"The model in {folder} has format version {header['format_version']}, newer than the "
             f"{FORMAT_VERSION} that rpvbnn {__version__} reads. Upgrade rpvbnn."
         )
-    if not (folder / _ARRAYS).is_file():
-        raise InputError(damaged.format(f"{_ARRAYS} is missing"))
-    blob = (folder / _ARRAYS).read_bytes()
+    if (blob := read_arrays(folder, header)) is None:
+        raise InputError(damaged.format(f"{ARRAYS} is missing"))
     record = header.get("model")
     if _checksum(record, blob) != header.get("sha256"):
         raise InputError(damaged.format("its files do not match their checksum"))

@@ -16,6 +16,9 @@ MISSING = frozenset(
         *("", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", "missing"),
         *("?", ".", "--", "\N{EM DASH}"),
         *("#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"),
+        # TCGA and the GDC
+        *("[not available]", "[not evaluated]", "[not applicable]", "[not reported]", "[unknown]"),
+        *("[discrepancy]", "[pending]", "'--"),
     }
 )
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -28,7 +31,7 @@ def cell_text(value: object) -> str:
     """A cell of any type as text: '' when it is empty, and '3' for 3.0."""
     if isinstance(value, str):
         return value.strip()
-    if value is None or value is pd.NA or value is pd.NaT:
+    if value is None or value is pd.NA or value is pd.NaT or value is np.ma.masked:
         return ""
     if isinstance(value, bytes):
         return value.decode(errors="replace").strip()

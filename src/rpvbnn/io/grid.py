@@ -1,6 +1,7 @@
 """A rectangle of cells: what every format is turned into before it is interpreted."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -54,6 +55,11 @@ class Grid:
     def shape(self) -> tuple[int, int]:
         return len(self.rows), len(self.columns)
 
+    @property
+    def lines(self) -> np.ndarray:
+        """Each row's number in the file, counted from 1."""
+        return self.rows // self.all_kinds.shape[1] + 1
+
     @cached_property
     def kinds(self) -> np.ndarray:
         """(rows, columns)."""
@@ -68,6 +74,22 @@ class Grid:
 
     def transpose(self) -> Self:
         return replace(self, rows=self.columns, columns=self.rows, transposed=not self.transposed)
+
+    def blank(self, codes: Iterable[str]) -> Self:
+        """Mark the file's numbers that stand for a missing value, such as -999, in place."""
+        for code in codes:
+            with contextlib.suppress(ValueError):
+                coded = self.all_numbers == float(code.replace(",", "."))
+                self.all_numbers[coded], self.all_kinds[coded] = np.nan, ABSENT
+        return self.select()
+
+    def blank_words(self, words: Container[str]) -> Self:
+        """The same for texts in this view, such as Filtered."""
+        rows, columns = np.nonzero(self.kinds == WORD)
+        cells = self._split(self.rows[rows] + self.columns[columns])
+        is_blank = np.array([text in words for text in self.lookup(*cells)], dtype=bool)
+        self.all_kinds[cells[0][is_blank], cells[1][is_blank]] = ABSENT
+        return self.select()
 
     def row_texts(self, row: int) -> list[str]:
         return self.lookup(*self._split(self.rows[row] + self.columns))
@@ -112,8 +134,9 @@ class Block:
         ids: The names of the rows, once they are known.
         orientation: The file's orientation once it is known; `body` then has samples in rows.
         annotations: Further values of each sample that are not features.
+        margins: Further values of each column, which annotate the samples if genes are in rows.
         label: The column or annotation that holds the labels unless another is named.
-        id_column: The column that names the rows unless another is named.
+        id_column: The position of the column that names the rows, once that is settled.
         categorical: Columns that are declared as categories.
     """
 
@@ -122,8 +145,9 @@ class Block:
     ids: list[str] | None = None
     orientation: str | None = None
     annotations: dict[str, list[str]] = field(default_factory=dict)
+    margins: dict[str, list[str]] = field(default_factory=dict)
     label: str | None = None
-    id_column: str | None = None
+    id_column: int | None = None
     categorical: tuple[str, ...] = ()
 
     def name(self, column: int) -> str:
@@ -149,5 +173,27 @@ class Block:
         if not columns:
             return self
         kept = np.delete(np.arange(self.body.shape[1]), columns)
-        names = None if self.names is None else [self.names[at] for at in kept.tolist()]
-        return replace(self, body=self.body.select(columns=kept), names=names)
+        return replace(
+            self,
+            body=self.body.select(columns=kept),
+            names=self.names and _pick(self.names, kept),
+            margins={name: _pick(texts, kept) for name, texts in self.margins.items()},
+        )
+
+    def only(self, rows: np.ndarray) -> Self:
+        """The block with just the rows at these positions."""
+        return replace(
+            self,
+            body=self.body.select(rows=rows),
+            ids=self.ids and _pick(self.ids, rows),
+            annotations={name: _pick(texts, rows) for name, texts in self.annotations.items()},
+        )
+
+    def annotate(self, columns: list[int]) -> Self:
+        """The block with some columns as annotations, which are never features."""
+        moved = {self.name(at): self.body.column_texts(at) for at in columns if self.name(at)}
+        return replace(self.without(columns), annotations=self.annotations | moved)
+
+
+def _pick(texts: list[str], positions: np.ndarray) -> list[str]:
+    return [texts[at] for at in positions.tolist()]

@@ -8,18 +8,31 @@ import pandas as pd
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import clean_levels
+from rpvbnn.io.dialects.dialect import Dialect, fitting
 from rpvbnn.io.grid import WORD, Block
 from rpvbnn.io.names import examples
+from rpvbnn.io.notes import Notes
 from rpvbnn.io.vocabulary import is_label_name
 
 _WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:\.0+)?")
 _DECIMAL = re.compile(r"[-+]?[0-9.]+(?:e[-+]?[0-9]+)?")
+_PLACEHOLDER = re.compile(r"(?i)-9+|-666|unknown|not[ _](available|applicable|reported|evaluated)")
 _MANY_CLASSES = 10
 
 
-def clean_labels(texts: list[str], name: str, notes: list[str]) -> pd.Series:
+def without_unknown(texts: list[str], dialect: Dialect, notes: Notes) -> list[str]:
+    """Blank the labels by which a tool or an archive says that it has none."""
+    unknown = dict.fromkeys(texts[at] for at in fitting(dialect.unknown, texts))
+    if unknown:
+        notes.append(f"These labels mean that there is none: {examples(unknown)} (--dialect).")
+    return ["" if text in unknown else text for text in texts]
+
+
+def clean_labels(texts: list[str], name: str, notes: Notes) -> pd.Series:
     """Integers if all labels are whole numbers, and otherwise texts in one spelling each."""
     levels = clean_levels(texts)
+    for level in sorted(filter(_PLACEHOLDER.fullmatch, set(filter(None, levels)))):
+        notes.warn(f"{level!r} is a class. If it stands for no label, pass --missing={level!r}.")
     whole = {level: _WHOLE.fullmatch(level) for level in set(levels) if level}
     integers = {level: int(found[1]) for level, found in whole.items() if found}
     if len(integers) == len(whole):

@@ -1,12 +1,10 @@
-"""Feature names: making them unique, undoing Excel's dates, and matching two lists of them."""
+"""Names: making them unique, undoing Excel's dates, and finding the one that an option gives."""
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-
-import numpy as np
 
 from rpvbnn.errors import InputError
 
@@ -24,11 +22,7 @@ _DATES = [
     re.compile(r"(?P<month>[^\W\d]{3,5})[-/ ](?P<day>\d\d)"),
     re.compile(r"\d{4}-(?P<month>\d\d)-(?P<day>\d\d)(?:[ T]00:00:00)?"),
 ]
-_DATE_LIKE_GENE = re.compile(r"([a-z]{3,5})(\d\d?)")
-# R turns HLA-A into HLA.A, and 1007_s_at into X1007_s_at.
-_R_CHANGES = re.compile(r"(?<=\w)[- ](?=\w)|^x(?=\d+\D)")
-_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
-_COPY_SUFFIX = re.compile(r"\.\d$")
+_MAY_BE_DATE = re.compile(r"\d\d?[-./ ]|\d{4}-|\w{3,5}[-/ ]\d\d$")
 
 
 def numbered(count: int) -> list[str]:
@@ -45,6 +39,8 @@ def examples(names: Iterable[object], limit: int = 4) -> str:
 
 def fold(name: str) -> str:
     """A text without its letter case and stray spaces."""
+    if name.isascii() and " " not in name and name.isprintable():
+        return name.lower()
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
@@ -81,7 +77,8 @@ def _gene_for_date(name: str) -> str | None:
 
 def restore_gene_names(names: Sequence[str]) -> dict[int, str]:
     """The gene symbols, by position, of the names that Excel turned into dates."""
-    genes = {at: gene for at, name in enumerate(names) if (gene := _gene_for_date(name))}
+    dated = ((at, name) for at, name in enumerate(names) if _MAY_BE_DATE.match(name))
+    genes = {at: gene for at, name in dated if (gene := _gene_for_date(name))}
     if genes:
         dates = sum(any(pattern.fullmatch(name) for pattern in _DATES[::2]) for name in names)
         if dates > 2 * len(genes) or dates > max(5, 0.7 * len(names)):  # a series of real dates
@@ -92,38 +89,6 @@ def restore_gene_names(names: Sequence[str]) -> dict[int, str]:
         if gene in ("MARCH1", "MARCH2") and counts.pop(gene, 0) == 2:
             genes[at] = gene.replace("MARCH", "MARC")
     return genes
-
-
-def _loose_key(name: str) -> str:
-    """What is left of a name after changes of case, spacing, and a trip through Excel or R."""
-    key = fold(name)
-    if whole := _WHOLE_NUMBER.fullmatch(key):
-        return whole[1]
-    stem = _COPY_SUFFIX.sub("", key)
-    gene = (_gene_for_date(stem) or stem).casefold()
-    found = _DATE_LIKE_GENE.fullmatch(gene)
-    if found and found[1] in _MONTHS:
-        return f"{_MONTHS[found[1]]}\0{int(found[2])}"
-    return _R_CHANGES.sub(lambda change: "" if change[0] == "x" else ".", key)
-
-
-def match_names(wanted: Sequence[str], present: Sequence[str]) -> np.ndarray:
-    """The position in `present` of each wanted name, or -1. Exact matches come first."""
-    position = {name: at for at, name in enumerate(present)}
-    found = np.array([position.get(name, -1) for name in wanted], dtype=np.intp)
-    if (found >= 0).all():
-        return found
-    seekers: defaultdict[str, list[int]] = defaultdict(list)
-    for at in np.flatnonzero(found < 0).tolist():
-        seekers[_loose_key(wanted[at])].append(at)
-    spare: defaultdict[str, list[int]] = defaultdict(list)
-    for at in np.setdiff1d(np.arange(len(present)), found).tolist():
-        spare[_loose_key(present[at])].append(at)
-    for key, positions in seekers.items():
-        # With unequal counts there is no telling which is which.
-        if len(spare.get(key, ())) == len(positions):
-            found[positions] = spare[key]
-    return found
 
 
 def find_name(wanted: str, names: Sequence[str], flag: str) -> int | None:

@@ -21,15 +21,16 @@ class ReadOptions:
         label: The column of the labels, or their row when genes are in rows.
         labels: A second file with the labels: a table joined on sample id, or a CLS file.
         group: The column or row of patient ids, in either file.
+        dialect: The tool that wrote the table, or "none" for a plain table.
         orientation: "samples-in-rows" or "genes-in-rows".
         separator: One character, or "tab", "semicolon", "comma", "pipe" or "space".
         decimal: "." or ",".
         encoding: The name of a text encoding.
         header_row: The row of the column names, counted from 1; 0 if there is none.
         id_column: The column that names the rows, or "none".
-        sheet: A workbook's sheet, by name or number.
+        sheet: A workbook's sheet, by name or number; or a file in a ZIP archive.
         labels_sheet: The same for the labels file.
-        matrix: The variable that holds the features in a MATLAB or NPZ file.
+        matrix: The variable, assay, layer or quantity to read, in a file that has several.
         drop: Features or samples to leave out.
         categorical: Features whose values are categories, even if they are numbers.
         missing: Further spellings of a missing value.
@@ -39,6 +40,7 @@ class ReadOptions:
     label: str | None = None
     labels: str | None = None
     group: str | None = None
+    dialect: str | None = None
     orientation: str | None = None
     separator: str | None = None
     decimal: str | None = None

@@ -12,19 +12,27 @@ import pandas as pd
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import clean_levels
-from rpvbnn.io.formats import read_block
+from rpvbnn.io.dialects.alleles import count_alleles_alike
+from rpvbnn.io.dialects.columns import arrange, not_features
+from rpvbnn.io.dialects.dialect import Dialect
+from rpvbnn.io.dialects.long import refuse_long
+from rpvbnn.io.dialects.rows import read_block
 from rpvbnn.io.grid import Block
 from rpvbnn.io.label_file import LabelFile, read_label_file
-from rpvbnn.io.labels import clean_labels, label_advice
+from rpvbnn.io.labels import clean_labels, label_advice, without_unknown
 from rpvbnn.io.layout.features import build_features
-from rpvbnn.io.layout.identifiers import take_ids
+from rpvbnn.io.layout.identifiers import needed_columns, take_ids
 from rpvbnn.io.layout.orientation import Clues, orient
-from rpvbnn.io.names import examples, find_column, find_name, fold, unknown_name
+from rpvbnn.io.leaks import warn_of_leaks
+from rpvbnn.io.matching import patient_of
+from rpvbnn.io.names import find_column, find_name, fold, unknown_name
+from rpvbnn.io.notes import Notes
 from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
 from rpvbnn.io.source import read_bytes
 from rpvbnn.io.table import Table
 
 _DEFAULTS = ReadOptions()
+_MOST_CLASSES = 10  # in a tool's usual place for them, which may hold measurements instead
 
 
 def read_table(
@@ -34,7 +42,7 @@ def read_table(
     need_labels: bool = False,
     known_features: Sequence[str] | None = None,
 ) -> Table:
-    """Read CSV, TSV, a workbook, Parquet, MATLAB, NPZ, ARFF or GCT, gzipped or not.
+    """Read a table in any of the formats and dialects of docs/file-formats.md.
 
     Args:
         path: The file. Its format is told from its content.
@@ -46,22 +54,32 @@ def read_table(
     Raises:
         InputError: If the file cannot be read, or can be read in more than one way.
     """
-    notes: list[str] = []
+    notes = Notes()
     known = None if known_features is None else [str(name) for name in known_features]
     label_file = None
     if options.labels is not None:
         with _reading(options.labels):
             label_file = read_label_file(Path(options.labels).expanduser(), options, notes)
     with _reading(path):
-        block = read_block(read_bytes(Path(path).expanduser(), options), options, known, notes)
-        clues = Clues(known)
+        data = read_bytes(Path(path).expanduser(), options)
+        block, (dialect, _, is_sure) = read_block(data, options, known, notes)
+        block = arrange(block, dialect, options, known, notes)
+        clues = Clues(known, habit=dialect.orientation, is_sure=is_sure)
         if label_file is not None:
-            clues = Clues(known, label_file.possible_ids, label_file.count)
+            clues = replace(clues, samples=label_file.possible_ids, n_samples=label_file.count)
         block = orient(block, options, clues, notes)
-        features, labels, groups = _separate(block, label_file, clues, options, notes)
+        if options.dialect is None:
+            refuse_long(block)
+        if dialect.alleles and known is not None:
+            block = count_alleles_alike(block, known, notes)
+        features, labels, groups = _separate(block, dialect, label_file, clues, options, notes)
         if labels is None:
             _report_no_labels(block, options, need_labels, clues, notes)
-        return _assemble(features, labels, groups, options, need_labels, known, notes)
+        groups = groups or _patients(features.ids or [], dialect, notes)
+        table = _assemble(features, labels, groups, options, need_labels, known, notes)
+        if known is None:
+            warn_of_leaks(table.features, table.labels, notes)
+    return replace(table, notes=tuple(notes), dialect=dialect.name or None, left_out=notes.left_out)
 
 
 @contextlib.contextmanager
@@ -82,21 +100,32 @@ class _Column(NamedTuple):
 
 def _separate(
     block: Block,
+    dialect: Dialect,
     label_file: LabelFile | None,
     clues: Clues,
     options: ReadOptions,
-    notes: list[str],
+    notes: Notes,
 ) -> tuple[Block, _Column | None, _Column | None]:
     """The features with their ids, the labels and the groups."""
     taken: list[int] = []
     wanted = block.label if options.label is None else options.label
     labels = _take(block, wanted, "--label", taken, by_number=label_file is None)
+    if labels is None and wanted is None and label_file is None and dialect.label:
+        usual = _take(block, dialect.label, "--label", taken, by_number=False)
+        labels = usual if usual and 1 < len(set(usual.texts) - {""}) <= _MOST_CLASSES else None
+    if labels:
+        labels = labels._replace(texts=without_unknown(labels.texts, dialect, notes))
     groups = _take(block, options.group, "--group", taken, by_number=label_file is None)
     if labels and label_file is None and options.label is None:
         notes.append(f"The labels are in {labels.name!r} (--label).")
     used = [column.name for column in (labels, groups) if column]
-    if unused := [name for name in block.annotations if name not in used]:
-        notes.append(f"Annotations of the samples that are not features: {examples(unused, 8)}.")
+    unused = [name for name in block.annotations if name not in used]
+    notes.leave_out("Annotations of the samples that are not features", unused)
+    if others := not_features(block, dialect, options, notes):
+        kept = needed_columns(block, clues.features, options)
+        others = [at for at in others if at not in kept and block.name(at) not in used]
+        notes.leave_out(f"Not features in {dialect.name}, and left out", map(block.name, others))
+        taken += others
 
     header = block.names or [str(at + 1) for at in range(block.body.shape[1])]
     dropped = {fold(text) for text in options.drop}
@@ -109,7 +138,7 @@ def _separate(
             raise unknown_name(text, header + ids, "--drop")
 
     if label_file is not None:
-        name, label_texts, group_texts = label_file.join(ids, options, notes)
+        name, label_texts, group_texts = label_file.join(block, options, notes)
         # A copy of the labels among the features would give the answer away.
         copy = None if labels else find_name(name, block.names or [], "--label")
         if copy is not None or labels:
@@ -123,6 +152,18 @@ def _separate(
     return block, labels, groups
 
 
+def _patients(ids: list[str], dialect: Dialect, notes: Notes) -> _Column | None:
+    """Groups of the samples whose barcodes name one patient, or that a tool lists twice."""
+    patients = [patient_of(text) for text in ids]
+    if not all(ids) or len(set(patients)) == len(ids if dialect.name else set(ids)):
+        return None
+    notes.append(
+        f"The {len(ids):,} samples' ids name {len(set(patients)):,} patients. A patient's samples "
+        "form a group, and are held out together (--group)."
+    )
+    return _Column("patient", patients)
+
+
 def _assemble(
     block: Block,
     labels: _Column | None,
@@ -130,7 +171,7 @@ def _assemble(
     options: ReadOptions,
     need_labels: bool,
     known: Sequence[str] | None,
-    notes: list[str],
+    notes: Notes,
 ) -> Table:
     """The table of the samples that stay."""
     if not block.body.shape[1]:
@@ -141,11 +182,8 @@ def _assemble(
     unlabelled = np.zeros(len(ids), dtype=bool)
     if labels:
         unlabelled = keep & np.array([level is None for level in clean_levels(labels.texts)])
-    if unlabelled.any():
-        fate = "were left out" if need_labels else "would be left out of a fit"
-        notes.append(
-            f"Samples without a label ({unlabelled.sum()}) {fate}: {examples(index[unlabelled])}."
-        )
+    fate = "were left out" if need_labels else "would be left out of a fit"
+    notes.leave_out(f"Samples without a label ({unlabelled.sum()}) {fate}", index[unlabelled])
     rows = np.flatnonzero(keep & ~unlabelled if need_labels else keep)
     if not len(rows):
         raise InputError("No sample with a label is left. Check --label and --drop.")
@@ -169,7 +207,6 @@ def _assemble(
         features,
         label_series,
         group_series,
-        tuple(notes),
         orientation=str(block.orientation),
         unlabelled_rows=int(unlabelled.sum()),
         named=block.names is not None,

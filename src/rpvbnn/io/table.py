@@ -1,6 +1,6 @@
 """The result of reading a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -21,6 +21,8 @@ class Table:
         orientation: How the file was laid out.
         unlabelled_rows: How many samples had no label, whether kept or left out.
         named: Whether the file named its features. If not, they are called x1, x2, ...
+        dialect: The tool that wrote the file, if it is one that the reader knows.
+        left_out: The names of all rows and columns that were not read, by the reason.
     """
 
     features: pd.DataFrame
@@ -30,6 +32,8 @@ class Table:
     orientation: str = SAMPLES_IN_ROWS
     unlabelled_rows: int = 0
     named: bool = True
+    dialect: str | None = None
+    left_out: dict[str, list[str]] = field(default_factory=dict)
 
     def summary(self) -> dict[str, Any]:
         """The table's shape, classes and notes, ready for JSON."""
@@ -45,4 +49,6 @@ class Table:
             "unlabelled_rows": self.unlabelled_rows,
             "text_features": self.features.select_dtypes(exclude="number").columns.tolist(),
             "notes": list(self.notes),
+            "dialect": self.dialect,
+            "left_out": self.left_out,
         }

@@ -1,6 +1,7 @@
 """Column names that say what a column is."""
 
 import re
+from collections.abc import Sequence
 
 _LABEL = re.compile(
     r"class(es)?|labels?|target|y|group|outcome|diagnosis|phenotype|condition|status|(sub)?type"
@@ -8,15 +9,20 @@ _LABEL = re.compile(
 _SAMPLE = re.compile(
     r"(sample|patient|subject|specimen|participant|donor|individual)s?"
     r"(id|name|no|nr|number|code)?|barcode|caseid|geoaccession|gsm|iid|rid|ptid|mrn"
+    r"|u?subjid|randsid|eid"
 )
 _GENE = re.compile(
     r"(gene|probe|probeset|feature|protein|transcript|entrez(gene)?|ensembl(gene)?|hugo|hgnc|otu)s?"
     r"(id|name|symbol|accession(number)?)?|symbol|idref"
 )
-_ROW = re.compile(r"|id|name|index|row(names?|id)?|unnamed0|nr|identifier")
+_ROW = re.compile(r"|id|name|index|row(names?|id)?|unnamed0|nr|identifier|fid")
 _ENDS_IN_ID = re.compile(r".*(?:[ _.-](?i:id)|[a-z]I[dD])")
 _GENE_DETAIL = re.compile(
     r"(gene)?(description|title|length|(bio)?type)|chr(om(osome)?)?|start|end|strand|gweight"
+)
+_SAMPLE_ACCESSION = re.compile(r"(TCGA|TARGET|GTEX)[-.]\w+[-.].+|GSM\d{3,}.*|[SED]R[RSX]\d{5,}.*")
+_FEATURE_ACCESSION = re.compile(
+    r"ENS[A-Z]*[GTP]\d{6,}.*|cg\d{8}|ILMN_\d+|X?\d+(_[a-z])?_at|rs\d{3,}.*|[kd]__[A-Z].*|hsa.(mir|let).*"
 )
 
 
@@ -44,6 +50,15 @@ def is_id_name(name: str) -> bool:
     return any(kind.fullmatch(key) for kind in (_ROW, _SAMPLE, _GENE)) or bool(
         _ENDS_IN_ID.fullmatch(name)
     )
+
+
+def accession_kind(names: Sequence[str]) -> int:
+    """1 if most names are an archive's ids of samples, -1 if of features, and otherwise 0."""
+    some = names[:: len(names) // 100 + 1]
+    kinds = [
+        bool(_SAMPLE_ACCESSION.fullmatch(n)) - bool(_FEATURE_ACCESSION.fullmatch(n)) for n in some
+    ]
+    return round(sum(kinds) / max(len(kinds), 1))
 
 
 def is_gene_detail(name: str) -> bool:

@@ -2,6 +2,9 @@
 
 import io
 import math
+import struct
+import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,16 +12,19 @@ import numpy as np
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import cell_text
-from rpvbnn.io.formats.numerals import Notation
 from rpvbnn.io.grid import Block, Grid
 from rpvbnn.io.names import examples, find_name, fold, unknown_name
+from rpvbnn.io.notes import Notes
 from rpvbnn.io.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
-from rpvbnn.io.source import check_cells, check_size
+from rpvbnn.io.source import MEGABYTE, check_cells, check_size
 
 _MATRIX_NAMES = ("x", "data", "fea", "features")
 _LABEL_NAMES = ("y", "labels", "label", "gnd", "class", "target")
 _FEATURE_NAMES = ("featurenames", "features", "genenames", "genes", "columns")
 _SAMPLE_NAMES = ("sampleids", "samplenames", "samples", "ids", "id")
+_COMPRESSED = 15
+_UNREAD = "Variables that cannot be read"
+_UNREAD_ADVICE = "save strings with cellstr, and tables and structs as arrays"
 
 Variables = dict[str, Any]  # arrays, dense or sparse
 
@@ -43,34 +49,42 @@ def load_npz(data: bytes, notes: list[str]) -> Variables:
     return variables
 
 
-def load_matlab(data: bytes, options: ReadOptions) -> Variables:
+def load_matlab(data: bytes, options: ReadOptions, notes: Notes) -> Variables:
     """The numeric, character and cell arrays of a MATLAB file before v7.3."""
-    from scipy.io import loadmat, whosmat
+    from scipy.io import loadmat
 
-    listed = [item for item in whosmat(io.BytesIO(data)) if item[2] not in ("struct", "object")]
-    check_size(sum(8 * math.prod(shape) for _, shape, _ in listed), options, "The unpacked file")
-    loaded = loadmat(io.BytesIO(data), variable_names=[name for name, _, _ in listed])
-    return {
+    _check_matlab_size(data, options)
+    with warnings.catch_warnings(action="ignore"):  # about the variables that it cannot name
+        loaded = {k: v for k, v in loadmat(io.BytesIO(data)).items() if not k.startswith("__")}
+    variables = {
         name: _cell_texts(value) if value.dtype == object else value
         for name, value in loaded.items()
-        if not name.startswith("__") and hasattr(value, "dtype") and value.dtype.names is None
+        if hasattr(value, "dtype") and value.dtype.names is None
     }
+    notes.leave_out(_UNREAD, [name for name in loaded if name not in variables], _UNREAD_ADVICE)
+    return variables
 
 
-def load_hdf5_matlab(data: bytes, options: ReadOptions) -> Variables:
+def _check_matlab_size(data: bytes, options: ReadOptions) -> None:
+    """Each variable is compressed on its own, behind its type and its length."""
+    at, size = 128, 0
+    while at + 8 <= len(data):
+        kind, length = struct.unpack_from("<II" if data[126:128] == b"IM" else ">II", data, at)
+        at += 8 + length
+        stream, rest = zlib.decompressobj(), data[at - length : at] if kind == _COMPRESSED else b""
+        while rest:
+            size += len(stream.decompress(rest, 32 * MEGABYTE))
+            check_size(size, options, "The unpacked file")
+            rest = stream.unconsumed_tail
+
+
+def load_hdf5_matlab(file: Any, notes: Notes) -> Variables:
     """The same of a v7.3 file, which is HDF5 with every array transposed."""
     import h5py
     from scipy.sparse import csc_array
 
-    total = 0
-
     def read(dataset: h5py.Dataset) -> np.ndarray:
-        nonlocal total
-        total += 8 * dataset.size
-        check_size(total, options, "The unpacked file")
-        if dataset.is_virtual or dataset.external:
-            raise InputError(f"The variable {dataset.name} lies in another file. Save it anew.")
-        if dataset.attrs.get("MATLAB_empty"):
+        if dataset.attrs.get("MATLAB_empty") or not isinstance(dataset, h5py.Dataset):
             return np.array([])
         array = np.asarray(dataset[()]).T
         if cell_text(dataset.attrs.get("MATLAB_class")) == "char":
@@ -80,19 +94,17 @@ def load_hdf5_matlab(data: bytes, options: ReadOptions) -> Variables:
         return array
 
     variables: Variables = {}
-    with h5py.File(io.BytesIO(data)) as file:
-        for name in file:
-            if name.startswith("#") or not isinstance(file.get(name, getlink=True), h5py.HardLink):
-                continue
-            item = file[name]
-            if "MATLAB_object_decode" in item.attrs:  # tables, strings: an undocumented encoding
-                continue
-            if isinstance(item, h5py.Dataset):
-                variables[name] = read(item)
-            elif "MATLAB_sparse" in item.attrs and "data" in item:
-                parts = tuple(read(item[part]).ravel() for part in ("data", "ir", "jc"))
-                shape = (int(item.attrs["MATLAB_sparse"]), len(parts[2]) - 1)
-                variables[name] = csc_array(parts, shape=shape)
+    items = {name: item for name, item in file.items() if item and not name.startswith("#")}
+    for name, item in items.items():
+        if "MATLAB_object_decode" in item.attrs:  # tables, strings: an undocumented encoding
+            continue
+        if isinstance(item, h5py.Dataset):
+            variables[name] = read(item)
+        elif "MATLAB_sparse" in item.attrs and "data" in item:
+            parts = tuple(read(item[part]).ravel() for part in ("data", "ir", "jc"))
+            shape = (int(item.attrs["MATLAB_sparse"]), len(parts[2]) - 1)
+            variables[name] = csc_array(parts, shape=shape)
+    notes.leave_out(_UNREAD, [name for name in items if name not in variables], _UNREAD_ADVICE)
     return variables
 
 
@@ -101,14 +113,14 @@ def arrange(
 ) -> Block:
     """Find the matrix, turn it so that samples are in rows, and attach the vectors."""
     name = _matrix_name(variables, options)
-    matrix = _dense(variables[name], options)
+    matrix = dense(variables[name], options)
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "biuf" or not matrix.size:
         raise InputError(
             f"{name!r} must be a matrix of real numbers, not {matrix.dtype} of shape "
             f"{matrix.shape}. Name another variable with --matrix."
         )
     matrix = np.atleast_2d(matrix)
-    others = {key: _dense(value, options) for key, value in variables.items() if key != name}
+    others = {key: dense(value, options) for key, value in variables.items() if key != name}
     vectors = {key: texts for key, value in others.items() if (texts := _vector(value))}
     label = _first(others, [_key(options.label)] if options.label else _LABEL_NAMES)
     if options.labels:
@@ -140,10 +152,8 @@ def arrange(
     annotations = {key: texts for key, texts in vectors.items() if len(texts) == n_samples}
     names = _first([key for key in vectors if len(vectors[key]) == n_features], _FEATURE_NAMES)
     ids = _first(annotations, _SAMPLE_NAMES)
-    body = Grid.of_numbers(matrix)
-    Notation.infer({}, options, notes).blank_codes(body.all_numbers, body.all_kinds)
     return Block(
-        body,
+        Grid.of_numbers(matrix).blank(options.missing),
         None if names is None else vectors[names],
         ids=[""] * n_samples if ids is None else vectors[ids],
         orientation=orientation,
@@ -178,7 +188,7 @@ def _matrix_name(variables: Variables, options: ReadOptions) -> str:
     )
 
 
-def _dense(array: Any, options: ReadOptions) -> np.ndarray:
+def dense(array: Any, options: ReadOptions) -> np.ndarray:
     check_cells(math.prod(array.shape[:1]), math.prod(array.shape[1:]), options)
     if isinstance(array, np.ndarray):
         return array

@@ -61,8 +61,8 @@ class _Cells:
         return sample
 
 
-def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
-    """The cells of UTF-8 text. Short lines are padded with empty cells."""
+def read_delimited(data: bytes, options: ReadOptions, notes: list[str], plain: bool) -> Grid:
+    """The cells of UTF-8 text, with short lines padded. If `plain`, no cell spans a separator."""
     if b"\0" in data:
         line = data.count(b"\n", 0, data.index(b"\0")) + 1
         raise InputError(f"Row {line} holds a NUL byte, so the file is damaged or is not text.")
@@ -82,9 +82,7 @@ def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
     counts: list[np.ndarray] = []
     height = width = 0
     for text in _batches(data):
-        lines = _split_simply(text, separator)
-        if lines is None:
-            lines = _split_quoted(text, separator, height)
+        lines = _split_simply(text, separator, plain) or _split_quoted(text, separator, height)
         batches.append(lines[0])
         counts.append(lines[1])
         height, width = height + len(lines[1]), max(width, int(lines[1].max()))
@@ -105,8 +103,7 @@ def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
         # First cells are often ids such as 12-3, which would spoil the batch's conversion.
         numbers[rows][filled], kinds[rows][filled] = notation.parse(batch, np.cumsum(count) - count)
         top += len(count)
-    notation.blank_codes(numbers, kinds)
-    return Grid.whole(numbers, kinds, cells.lookup, lengths)
+    return Grid.whole(numbers, kinds, cells.lookup, lengths).blank(options.missing)
 
 
 def _find_separator(data: bytes) -> str:
@@ -147,7 +144,7 @@ def _batches(data: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _split_simply(text: bytes, separator: str) -> tuple[pa.Array, np.ndarray] | None:
+def _split_simply(text: bytes, separator: str, plain: bool) -> tuple[pa.Array, np.ndarray] | None:
     """Cells and line lengths, unless quotes do more than wrap whole, plain cells."""
     lines = pa.array(text.splitlines(), pa.binary()).view(pa.string())
     if separator == " ":
@@ -157,7 +154,11 @@ def _split_simply(text: bytes, separator: str) -> tuple[pa.Array, np.ndarray] | 
     cells = rows.flatten()
     if b" " in text:
         cells = pc.ascii_trim(cells, " ")
-    if b'"' in text:
+    if b'"' in text and plain:
+        cells = pc.replace_substring(
+            pc.replace_substring_regex(cells, '^"(.*)"$', r"\1"), '""', '"'
+        )
+    elif b'"' in text:
         first, last, lengths = edge_bytes(cells)
         wrapped = (first == ord('"')) & (last == ord('"')) & (lengths > 1)
         if text.count(b'"') != 2 * wrapped.sum():
@@ -181,6 +182,9 @@ def _split_quoted(text: bytes, separator: str, rows_before: int) -> tuple[pa.Arr
             cells += row or [""]
             lengths.append(len(row) or 1)
     except csv.Error as error:
+        # Between tabs, most tools write a quote as it is.
+        if separator == "\t" and (split := _split_simply(text, separator, plain=True)):
+            return split
         raise InputError(
             f"Row {rows_before + len(lengths) + 1} has a quote that does not close at the end of "
             f"its cell ({error}). Correct the row, or set --separator."

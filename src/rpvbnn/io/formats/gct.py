@@ -3,12 +3,13 @@
 import numpy as np
 
 from rpvbnn.errors import InputError
-from rpvbnn.io.grid import EMPTY, Block, Grid
+from rpvbnn.io.grid import ABSENT, EMPTY, Block, Grid
 from rpvbnn.io.layout.header import check_row_lengths
 from rpvbnn.io.names import examples, find_column, make_unique, unknown_name
+from rpvbnn.io.notes import Notes
 from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
 
-_NO_ANNOTATION = "-666"
+_NO_VALUE = "-666"
 
 
 def is_gct(grid: Grid) -> bool:
@@ -44,10 +45,11 @@ def arrange_gct(grid: Grid, options: ReadOptions) -> Block:
         name_column = find_column(options.id_column, header[: 1 + gene_fields], "--id-column")
     if name_column is None:
         raise unknown_name(str(options.id_column), header[: 1 + gene_fields], "--id-column")
-    values = grid.select(columns=slice(1 + gene_fields, None))
+    values = grid.select(columns=slice(1 + gene_fields, None)).blank([_NO_VALUE])
     fields = make_unique([grid.text(1 + at, 0) for at in range(sample_fields)])
+    above = values.select(rows=slice(1, 1 + sample_fields)).transpose()
     annotations = {
-        name: ["" if text == _NO_ANNOTATION else text for text in values.row_texts(1 + at)]
+        name: np.where(above.kinds[:, at] == ABSENT, "", above.column_texts(at)).tolist()
         for at, name in enumerate(fields)
     }
     return Block(
@@ -59,7 +61,7 @@ def arrange_gct(grid: Grid, options: ReadOptions) -> Block:
     )
 
 
-def parse_cls(text: str) -> list[str]:
+def parse_cls(text: str, notes: Notes) -> list[str]:
     """The class of each sample, in the order of the samples."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if lines and lines[0].lower().startswith("#numeric"):
@@ -75,13 +77,22 @@ def parse_cls(text: str) -> list[str]:
     seen = list(dict.fromkeys(codes))
     if not names or set(seen) <= set(names):
         return codes
-    # Codes from 0 or 1 count along the names; any others follow the order of first appearance.
-    if set(seen) <= {str(at) for at in range(len(names))}:
-        return [names[int(code)] for code in codes]
-    if len(seen) != len(names):
+    # GenePattern counts codes along the names; GSEA names them as they first appear.
+    first = next((at for at in (0, 1) if _count_along(seen, names, at)), None)
+    if first is None and len(seen) != len(names):
         raise InputError(
             f"Row 2 names {len(names)} classes, but the labels have {len(seen)}: {examples(seen)}."
         )
-    if set(seen) == {str(at + 1) for at in range(len(names))}:
-        return [names[int(code) - 1] for code in codes]
-    return [names[seen.index(code)] for code in codes]
+    meaning = {c: names[at if first is None else int(c) - first] for at, c in enumerate(seen)}
+    if other := next((at + 1 for at, code in enumerate(seen) if meaning[code] != names[at]), 0):
+        code = seen[other - 1]
+        notes.warn(
+            f"The CLS code {code} was read as {meaning[code]!r}, as GenePattern reads it, but to "
+            f"GSEA it means {names[other - 1]!r}. Write the classes' names in row 3 to settle it."
+        )
+    return [meaning[code] for code in codes]
+
+
+def _count_along(codes: list[str], names: list[str], first: int) -> bool:
+    numbers = {str(first + at) for at in range(len(names))}
+    return set(codes) == numbers or (not first and set(codes) <= numbers)

@@ -17,6 +17,7 @@ from rpvbnn.io.options import ReadOptions
 
 _PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"{_PLAIN}|[-+]?(?i:inf|infinity)")
+_NAME = re.compile(r"[A-Za-z]+[0-9].*")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([, '])[0-9]{3}(?:\1[0-9]{3})*(?:\.[0-9]+)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -109,14 +110,9 @@ class Notation:
             numbers[rest], kinds[rest] = parsed[coded.indices.to_numpy()].T
         return numbers, kinds
 
-    def blank_codes(self, numbers: np.ndarray, kinds: np.ndarray) -> None:
-        """Mark numbers that stand for a missing value, such as -999, in place."""
-        for text in self.missing:
-            if _NUMBER.fullmatch(text := text.replace(",", ".")):
-                coded = numbers == float(text)
-                numbers[coded], kinds[coded] = np.nan, ABSENT
-
     def _parse_one(self, cell: str) -> tuple[float, int]:
+        if _NAME.fullmatch(cell) and not self.missing:  # most of 60,000 names
+            return np.nan, WORD
         text = _tidy(cell)
         key = text.casefold()
         if not text:

@@ -1,33 +1,45 @@
-"""Formats whose cells carry their own type: workbooks, Parquet and ARFF."""
+"""Excel and OpenDocument workbooks."""
 
 import io
 import re
 import zipfile
-from collections.abc import Callable, Sequence
-
-import numpy as np
-import pyarrow as pa
 
 from rpvbnn.errors import InputError
-from rpvbnn.io.cells import cell_text
-from rpvbnn.io.formats.numerals import Notation
-from rpvbnn.io.grid import ABSENT, NUMBER, Block, Grid
-from rpvbnn.io.names import examples, find_column, find_name, unknown_name
+from rpvbnn.io.formats.frames import grid_of_rows
+from rpvbnn.io.grid import Grid
+from rpvbnn.io.names import examples, find_column, unknown_name
 from rpvbnn.io.options import ReadOptions
 from rpvbnn.io.source import check_cells, check_size
 
-_SHEET_EXTENT = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+_STRING = re.compile(rb"<(?:\w+:)?si\b")
+_SHARED = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>\s*(\d+)""")
+_ROW = re.compile(rb"<(?:\w+:)?row\b")
+_VALUE = re.compile(rb"</(?:\w+:)?(?:v|is)>")
+_PLACE = re.compile(rb"""\sr=["']([A-Z]+)(\d+)[^>]*(?<!/)>\s*<(?!/)""")
 
 
-def check_sheet_extents(archive: zipfile.ZipFile, options: ReadOptions) -> None:
-    """Refuse a sheet with a far-flung cell, for which the library would allocate all between."""
-    for name in archive.namelist():
-        if name.startswith("xl/worksheets/"):
-            with archive.open(name) as member:
-                extent = _SHEET_EXTENT.search(member.read(4096))
-            if extent:
-                width = sum((letter - 64) * 26**at for at, letter in enumerate(extent[1][::-1]))
-                check_cells(int(extent[2]), width, options)
+def check_sheets(archive: zipfile.ZipFile, options: ReadOptions) -> None:
+    """Refuse a workbook that the library would blow up in memory.
+
+    It fills in every cell up to the farthest value, and copies a shared text into each cell.
+    A sheet's stated dimension is no guide, as it counts cells that are only formatted.
+    """
+    names = archive.namelist()
+    shared = b"".join(archive.read(name) for name in names if name.endswith("sharedStrings.xml"))
+    lengths = [len(text) for text in _STRING.split(shared)[1:]]
+    text_size = 0
+    for name in (name for name in names if name.startswith("xl/worksheets/")):
+        sheet = archive.read(name)
+        text_size += sum(lengths[int(at)] for at in _SHARED.findall(sheet))
+        check_size(text_size, options, "The text in the cells")
+        height = width = 0
+        for number, row in enumerate(_ROW.split(sheet)):
+            places = _PLACE.findall(row)  # a writer may leave them out
+            if count := len(places) or len(_VALUE.findall(row)):
+                letters, line = places[-1] if places else (b"", number)
+                column = sum((letter - 64) * 26**at for at, letter in enumerate(letters[::-1]))
+                height, width = max(height, int(line)), max(width, column, count)
+        check_cells(height, width, options)
 
 
 def read_workbook(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
@@ -61,105 +73,4 @@ def read_workbook(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
     if not sheet.height * sheet.width:
         raise InputError(f"The sheet {sheet.name!r} is empty. Choose another with --sheet.")
     check_cells(sheet.total_height + 1, sheet.total_width + 1, options)
-    return _grid_of_rows(sheet.to_python(skip_empty_area=False), options, notes)
-
-
-def read_arff(data: bytes, options: ReadOptions, notes: list[str]) -> Block:
-    """Dense or sparse ARFF. The class is the attribute of that name, or else a nominal last one."""
-    import arff
-
-    lines = [line.strip() for line in data.decode().replace("\t", " ").splitlines()]
-    width = sum(line[:10].lower() == "@attribute" for line in lines)
-    check_cells(sum(line[:1] not in "@%" for line in lines), width, options)
-    content = arff.load(iter(lines))
-    if not content["data"]:
-        raise InputError("The file has no data rows.")
-    names = [name.strip() for name, _ in content["attributes"]]
-    nominal = tuple(name.strip() for name, kind in content["attributes"] if isinstance(kind, list))
-    at = find_name("class", names, "The class attribute")
-    label = names[at] if at is not None else names[-1] if names[-1] in nominal else None
-    body = _grid_of_rows(content["data"], options, notes)
-    return Block(body, names, label=label, categorical=nominal)
-
-
-def read_parquet(data: bytes, options: ReadOptions, notes: list[str]) -> Block:
-    """A Parquet file. An index that pandas stored names the rows."""
-    import pyarrow.parquet as pq
-
-    file = pq.ParquetFile(pa.BufferReader(data))
-    about = file.metadata
-    check_cells(about.num_rows, about.num_columns, options)
-    unpacked = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups))
-    check_size(unpacked, options, "The unpacked file")
-    table = file.read()
-    if not table.num_rows or not table.num_columns:
-        raise InputError("The file has no data rows.")
-    table, index = _with_index_first(table)
-    names, columns = table.column_names, table.columns
-
-    numbers = np.full((table.num_rows, table.num_columns), np.nan)
-    untyped = np.zeros(numbers.shape, dtype=bool)
-    values: dict[int, list[object]] = {}
-    for at, column in enumerate(columns):
-        if pa.types.is_nested(column.type):
-            raise InputError(f"Column {names[at]!r} holds lists. Save one value in each cell.")
-        if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-            numbers[:, at] = column.to_numpy()
-        else:
-            untyped[:, at], values[at] = True, column.to_pylist()
-
-    def lookup(rows: np.ndarray, at: np.ndarray) -> list[str]:
-        cells = zip(rows.tolist(), at.tolist(), strict=True)
-        return [cell_text(values[j][i] if j in values else columns[j][i].as_py()) for i, j in cells]
-
-    return Block(
-        _grid(numbers, untyped, lookup, options, notes),
-        ["" if name.startswith("__index_level_") else name.strip() for name in names],
-        id_column=index,
-    )
-
-
-def _with_index_first(table: pa.Table) -> tuple[pa.Table, str | None]:
-    """Put the index of a pandas frame where a CSV would have it, and tell its name."""
-    stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    if not stored:
-        return table, None
-    if isinstance(index := stored[0], dict):
-        counter = range(index["start"], index["stop"], index["step"])
-        if index["name"] is None or len(counter) != table.num_rows:
-            return table, None
-        return table.add_column(0, str(index["name"]), pa.array(counter)), str(index["name"])
-    if index not in table.column_names:
-        return table, None
-    table = table.drop_columns(index).add_column(0, index, table[index])
-    return table, None if index.startswith("__index_level_") else index
-
-
-def _grid_of_rows(rows: Sequence[Sequence[object]], options: ReadOptions, notes: list[str]) -> Grid:
-    cells = np.array(rows, dtype=object)
-    untyped = np.array([[type(cell) not in (float, int) for cell in row] for row in rows])
-    numbers = np.where(untyped, np.nan, cells).astype(np.float64)
-    return _grid(
-        numbers, untyped, lambda i, j: [cell_text(cell) for cell in cells[i, j]], options, notes
-    )
-
-
-def _grid(
-    numbers: np.ndarray,
-    untyped: np.ndarray,
-    lookup: Callable[[np.ndarray, np.ndarray], list[str]],
-    options: ReadOptions,
-    notes: list[str],
-) -> Grid:
-    """Complete `numbers` with the untyped cells, which may be numbers stored as text."""
-    rows, columns = np.nonzero(untyped)
-    texts = lookup(rows, columns)
-    chosen = range(0, len(texts), len(texts) // 5000 + 1)
-    sample = {texts[at]: f"Row {rows[at] + 1}, column {columns[at] + 1}" for at in chosen}
-    notation = Notation.infer(sample, options, notes)
-    kinds = np.where(np.isnan(numbers), np.uint8(ABSENT), np.uint8(NUMBER))
-    if texts:
-        strings = pa.array(texts, pa.string())
-        numbers[untyped], kinds[untyped] = notation.parse(strings, np.array([], dtype=np.intp))
-    notation.blank_codes(numbers, kinds)
-    return Grid.whole(numbers, kinds, lookup)
+    return grid_of_rows(sheet.to_python(skip_empty_area=False), options, notes)

@@ -10,15 +10,16 @@ from rpvbnn.errors import InputError
 from rpvbnn.io.cells import TRUTHS, clean_levels
 from rpvbnn.io.grid import DOUBT, NUMBER, WORD, Block
 from rpvbnn.io.layout.identifiers import MEASUREMENT
+from rpvbnn.io.matching import match_names
 from rpvbnn.io.names import (
     examples,
     fold,
     make_unique,
-    match_names,
     numbered,
     restore_gene_names,
     unknown_name,
 )
+from rpvbnn.io.notes import Notes
 from rpvbnn.io.options import ReadOptions
 
 
@@ -27,7 +28,7 @@ def build_features(
     index: pd.Index,
     options: ReadOptions,
     known: Sequence[str] | None,
-    notes: list[str],
+    notes: Notes,
 ) -> pd.DataFrame:
     """The features of a block that has samples in rows and no other columns."""
     body = block.body
@@ -35,8 +36,8 @@ def build_features(
     needed = np.ones(len(names), dtype=bool)
     if known is not None:
         # Whatever is in the columns that the model does not use cannot matter.
-        needed = np.isin(np.arange(len(names)), match_names(known, names))
-    declared = match_names([*options.categorical, *block.categorical], names)
+        needed = np.isin(np.arange(len(names)), match_names(known, names).found)
+    declared = match_names([*options.categorical, *block.categorical], names, loose=False).found
     for name, at in zip(options.categorical, declared, strict=False):
         if at < 0:
             raise unknown_name(name, names, "--categorical")
@@ -80,7 +81,7 @@ def build_features(
     return frame.take(np.argsort(np.concatenate([numeric, texts])), axis=1)
 
 
-def _feature_names(block: Block, known: Sequence[str] | None, notes: list[str]) -> list[str]:
+def _feature_names(block: Block, known: Sequence[str] | None, notes: Notes) -> list[str]:
     count = block.body.shape[1]
     if block.names is None:
         if known is not None and count != len(known):
@@ -99,7 +100,10 @@ def _feature_names(block: Block, known: Sequence[str] | None, notes: list[str]) 
         notes.append(f"Gene names that Excel had turned into dates were changed back: {changes}.")
         names = [genes.get(at, name) for at, name in enumerate(names)]
     if repeated := [name for name, copies in Counter(names).items() if copies > 1]:
-        notes.append(f"Repeated feature names got the endings .1, .2, ...: {examples(repeated)}.")
+        notes.warn(
+            f"Repeated feature names got the endings .1, .2, ...: {examples(repeated)}. Only their "
+            "order tells them apart, so it must be the same in every table (--id-column)."
+        )
     return make_unique(names)
 
 

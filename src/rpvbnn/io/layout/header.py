@@ -56,7 +56,7 @@ def check_row_lengths(grid: Grid, width: int) -> None:
     """Refuse lines that are shorter than `width`, or longer than the first: cells would shift."""
     if grid.lengths is None:
         return
-    lengths = grid.lengths[grid.rows // grid.all_kinds.shape[1]]
+    lengths = grid.lengths[grid.lines - 1]
     too_long = (grid.kinds[:, lengths[0] :] != EMPTY).any(axis=1)
     if lengths[0] < width:  # with no header, the first line may be the odd one out
         width = int(np.median(lengths))
@@ -105,7 +105,7 @@ def _without_summary_row(body: Grid, notes: list[str]) -> Grid:
 
 def _find_top(grid: Grid, options: ReadOptions, known: Sequence[str] | None) -> tuple[int, bool]:
     """The table's first row, and whether that is a header."""
-    lines = grid.rows // grid.all_kinds.shape[1] + 1
+    lines = grid.lines
     if options.header_row:
         if options.header_row not in lines:
             raise InputError(f"--header-row {options.header_row} is empty or past the last row.")
@@ -224,7 +224,7 @@ def _is_one_short(grid: Grid, names: list[str], used: np.ndarray) -> bool:
     if len(used) < 2 or names[right] or not names[right - 1] or not names[left]:
         return False
     if grid.lengths is not None:
-        lengths = grid.lengths[grid.rows // grid.all_kinds.shape[1]]
+        lengths = grid.lengths[grid.lines - 1]
         if (lengths[1:] > lengths[0]).all():
             return is_row_names(grid, left, skip=1)
     # A spreadsheet has padded the header, so only the cells can tell.

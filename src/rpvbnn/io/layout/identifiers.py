@@ -8,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from rpvbnn.io.grid import DOUBT, NUMBER, WORD, Block
-from rpvbnn.io.names import examples, find_column, fold, match_names, unknown_name
+from rpvbnn.io.matching import count_matches, match_names
+from rpvbnn.io.names import examples, find_column, fold, unknown_name
+from rpvbnn.io.notes import Notes
 from rpvbnn.io.options import ReadOptions
 from rpvbnn.io.vocabulary import is_gene_name, is_id_name, is_label_name
 
@@ -19,41 +21,40 @@ MEASUREMENT = re.compile(
 _MANY_LEVELS = 10
 
 
-def count_matches(wanted: Sequence[str], present: Sequence[str]) -> int:
-    """How many different names of `wanted` are present."""
-    return int((match_names(list(dict.fromkeys(wanted)), present) >= 0).sum()) if present else 0
-
-
 def chosen_id_column(block: Block, options: ReadOptions) -> list[int] | None:
     """The column that the option or the format names, in a list; [] for "none"; None if unsaid."""
-    wanted = options.id_column or block.id_column
-    if wanted is None:
-        return None
+    if block.id_column is not None or options.id_column is None:
+        return None if block.id_column is None else [block.id_column]
     names = block.names or [""] * block.body.shape[1]
-    at = find_column(wanted, names, "--id-column")
-    if at is None and fold(wanted) != "none":
-        raise unknown_name(wanted, names, "--id-column")
+    at = find_column(options.id_column, names, "--id-column")
+    if at is None and fold(options.id_column) != "none":
+        raise unknown_name(options.id_column, names, "--id-column")
     return [] if at is None else [at]
+
+
+def needed_columns(block: Block, known: Sequence[str] | None, options: ReadOptions) -> set[int]:
+    """The columns that a model or an option says are features."""
+    wanted = [*(known or ()), *options.categorical, *block.categorical]
+    return {*match_names(wanted, block.names or [], loose=False).found.tolist()}
 
 
 def take_ids(
     block: Block,
     taken: list[int],
     known: Sequence[str] | None,
-    samples: Sequence[str],
+    samples: Sequence[Sequence[str]],
     options: ReadOptions,
-    notes: list[str],
+    notes: Notes,
 ) -> Block:
     """The block with its ids set, and without the columns `taken` and those of identifiers.
 
-    `known` are features that must stay, and `samples` are ids that the labels file has.
+    `known` are features that must stay, and `samples` are the labels file's columns of ids.
     """
     has_ids = block.ids is not None
     chosen = [] if has_ids else chosen_id_column(block, options)
     kept = set(taken)
     if block.names is not None:
-        wanted = [*(known or ()), *options.categorical, *block.categorical]
-        kept.update(match_names(wanted, block.names).tolist())
+        kept |= needed_columns(block, known, options)
     elif known is not None and block.body.shape[1] - len(taken) == len(known):
         kept.update(range(block.body.shape[1]))
     if not has_ids and chosen == []:
@@ -64,8 +65,15 @@ def take_ids(
     if chosen is None:
         # The labels file may be keyed by the column of groups.
         candidates = suspects + (taken if samples else [])
-        texts = {at: block.body.column_texts(at) for at in candidates[:_MANY_LEVELS]}
-        matches = {at: count_matches(samples, texts[at]) if samples else 0 for at in texts}
+        # So may a column of numbers or of few texts, which no name gives away.
+        first = range(min(3, block.body.shape[1]) if samples else 0)
+        texts = {at: block.body.column_texts(at) for at in [*candidates[:_MANY_LEVELS], *first]}
+        matches = dict(zip(texts, count_samples(samples, [*texts.values()]), strict=True))
+        for at in set(texts) - set(candidates):
+            is_key = matches[at] == len(set(texts[at])) == len(texts[at]) and at not in kept
+            matches[at] *= is_key and not any(
+                matches[other] for other in suspects if other in texts
+            )
         chosen = sorted(
             (at for at in texts if at in suspects or matches[at]),
             key=lambda at: (
@@ -77,17 +85,27 @@ def take_ids(
         )[:1]
         if chosen:
             notes.append(f"Column {block.title(chosen[0])} holds the sample ids (--id-column).")
-    if others := [block.name(at) or at + 1 for at in suspects if at not in chosen]:
-        notes.append(
-            f"Left out as identifiers or free text: {examples(others, 8)} "
-            "(--categorical keeps one; --group keeps a patient's samples together)."
-        )
+    notes.leave_out(
+        "Left out as identifiers or free text",
+        [block.name(at) or at + 1 for at in suspects if at not in chosen],
+        "--categorical keeps one; --group keeps a patient's samples together",
+    )
     ids = block.ids or (block.body.column_texts(chosen[0]) if chosen else [])
     repeated = [text for text, count in Counter(ids).items() if text and count > 1]
     if repeated:
         notes.append(f"Some sample ids occur more than once: {examples(repeated)}.")
     block = replace(block, ids=ids or [""] * block.body.shape[0])
     return block.without(sorted({*taken, *suspects, *chosen}))
+
+
+def count_samples(samples: Sequence[Sequence[str]], candidates: list[list[str]]) -> list[int]:
+    """How many ids each list shares with the labels file's column that suits it best."""
+    # Only the likeliest column may be shortened to fit: the others are often counters.
+    strict = range(len(candidates))
+    counts = [
+        count_matches(c, candidates, strict if at else ()) for at, c in enumerate(samples[:8])
+    ]
+    return np.max([[0] * len(candidates), *counts], axis=0).tolist()
 
 
 def _suspects(block: Block, kept: set[int], has_ids: bool, notes: list[str]) -> list[int]:

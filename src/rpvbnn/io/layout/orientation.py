@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.grid import NUMBER, WORD, Block
 from rpvbnn.io.layout.header import is_row_names
-from rpvbnn.io.layout.identifiers import chosen_id_column, count_matches
-from rpvbnn.io.names import examples, find_name, fold
+from rpvbnn.io.layout.identifiers import chosen_id_column, count_samples
+from rpvbnn.io.matching import count_matches
+from rpvbnn.io.names import find_name, fold
+from rpvbnn.io.notes import Notes
 from rpvbnn.io.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
 from rpvbnn.io.vocabulary import (
+    accession_kind,
     is_gene_detail,
     is_gene_name,
     is_id_name,
@@ -27,22 +31,26 @@ class Clues:
     """What is known from outside the file."""
 
     features: Sequence[str] | None = None
-    samples: Sequence[str] = ()
+    samples: Sequence[Sequence[str]] = ()
     n_samples: int | None = None
+    habit: str = ""  # the orientation in which the file's tool writes
+    is_sure: bool = False  # that nobody has turned it since
 
 
-def orient(block: Block, options: ReadOptions, clues: Clues, notes: list[str]) -> Block:
+def orient(block: Block, options: ReadOptions, clues: Clues, notes: Notes) -> Block:
     """The block with samples in rows."""
     if block.orientation is not None:
         return block
-    row_names = {at: block.body.column_texts(at) for at in _name_columns(block, options)}
+    row_names = {
+        at: block.ids or block.body.column_texts(at) for at in _name_columns(block, options)
+    }
     orientation = options.orientation
     if orientation is None:
         in_rows, reason = _genes_are_in_rows(block, row_names, options, clues)
         orientation = GENES_IN_ROWS if in_rows else SAMPLES_IN_ROWS
         notes.append(f"{'Genes' if in_rows else 'Samples'} are in rows: {reason} (--orientation).")
     if orientation == SAMPLES_IN_ROWS:
-        return replace(block, orientation=orientation)
+        return replace(block, orientation=orientation, ids=None)
     return _transpose(block, row_names, options, clues, notes)
 
 
@@ -56,11 +64,10 @@ def _name_columns(block: Block, options: ReadOptions) -> list[int]:
     body = block.body
     is_text = (body.kinds == WORD).sum(axis=0) > (body.kinds == NUMBER).sum(axis=0)
     columns = np.flatnonzero(is_text)[:_NAME_COLUMNS].tolist()
-    columns.sort(key=lambda at: not is_row_names(body, at))
     has_words = (body.kinds[:, 0] == WORD).any()
     if not is_text[0] and (has_words or (block.names and is_id_name(block.names[0]))):
         columns.append(0)
-    return columns
+    return sorted(columns, key=lambda at: not is_row_names(body, at)) if columns[1:] else columns
 
 
 def _genes_are_in_rows(
@@ -69,11 +76,20 @@ def _genes_are_in_rows(
     """The verdict of the strongest evidence, and that evidence in words."""
     names = block.names or []
     height, width = block.body.shape
+    habit = clues.habit == GENES_IN_ROWS, "the dialect has them so"
+    if clues.is_sure:
+        return habit
+    # Names that all share an ending do so only without the columns that describe the rows.
+    is_measured = (block.body.kinds == NUMBER).any(axis=0) | (width < 3)
+    is_measured[list(row_names)] = False
+    sample_names = [
+        n for n in compress(names, is_measured) if clues.samples and not is_gene_detail(n)
+    ]
     if clues.features is not None:
-        across = count_matches(clues.features, names)
+        across, *downs = count_matches(clues.features, [names, *row_names.values()])
         if 2 * across > len(clues.features):
             return False, "the model's features name the columns"
-        down = max((count_matches(clues.features, t) for t in row_names.values()), default=0)
+        down = max(downs, default=0)
         if down != across:
             return down > across, f"the model's features name the {_side(down > across)}"
         if not names and width != len(clues.features) == height:
@@ -87,13 +103,16 @@ def _genes_are_in_rows(
             if at == 0 and _header_holds_labels(block):
                 return True, f"the header holds the values of {wanted!r}"
             return False, f"{wanted!r} is a column"
+        if find_name(wanted, list(block.annotations), flag) is not None:
+            return False, f"{wanted!r} has a value for each row"
         # A name that repeats down a column is a class, not a row.
-        if any([*map(fold, texts)].count(fold(wanted)) == 1 for texts in row_names.values()):
+        lists = [*row_names.values(), block.margins]
+        if any([*map(fold, texts)].count(fold(wanted)) == 1 for texts in lists):
             return True, f"{wanted!r} is a row"
 
     if clues.samples:
-        across = count_matches(clues.samples, names)
-        down = max((count_matches(clues.samples, t) for t in row_names.values()), default=0)
+        counts = count_samples(clues.samples, [names, sample_names, *row_names.values()])
+        across, down = max(counts[:2]), max(counts[2:], default=0)
         if across == down > 0:
             raise InputError(
                 "The ids of the labels file fit both the rows and the columns. Set --orientation."
@@ -107,13 +126,15 @@ def _genes_are_in_rows(
             return in_rows, f"there are as many labels as {_side(not in_rows)}"
         if clues.n_samples == height:
             raise InputError("There are as many labels as rows and as columns. Set --orientation.")
-    return _guess(block, row_names)
+    return habit if clues.habit else _guess(block, row_names)
 
 
 def _guess(block: Block, row_names: dict[int, list[str]]) -> tuple[bool, str]:
     if not row_names:
         return False, "no column names the rows"
     at, texts = next(iter(row_names.items()))
+    if vote := accession_kind((block.names or [])[1:]) - accession_kind(texts):
+        return vote > 0, "the names are an archive's ids"
     label_rows = [text for text in texts if len(text) > 1 and is_label_name(text)]
     if is_gene_name(block.name(at)) or is_sample_name(block.name(at)):
         in_rows = is_gene_name(block.name(at))
@@ -153,13 +174,12 @@ def _transpose(
     row_names: dict[int, list[str]],
     options: ReadOptions,
     clues: Clues,
-    notes: list[str],
+    notes: Notes,
 ) -> Block:
     body = block.body
     at = next(iter(row_names), None)
     if clues.features is not None and len(row_names) > 1:
-        features = clues.features
-        at = max(row_names, key=lambda at: count_matches(features, row_names[at]))
+        at = list(row_names)[np.argmax(count_matches(clues.features, [*row_names.values()]))]
     names = None if at is None else list(row_names[at])
     if names is not None and at is not None:
         if len(row_names) > 1:
@@ -178,17 +198,16 @@ def _transpose(
         is_detail |= np.array([is_gene_detail(name) for name in block.names])
         is_detail[0] |= at is not None and is_id_name(block.names[0])
     details = [column for column in np.flatnonzero(is_detail).tolist() if column != at]
-    if details:
-        titles = examples(block.name(column) or column + 1 for column in details)
-        notes.append(f"Columns that describe the genes were left out: {titles}.")
+    titles = [block.name(column) or column + 1 for column in details]
+    notes.leave_out("Columns that describe the genes were left out", titles)
 
     samples = block.without(details + ([] if at is None else [at]))
     if not samples.body.shape[1]:
         raise InputError("No column holds a sample's numbers. Check --orientation and --separator.")
     ids = samples.names or [""] * samples.body.shape[1]
-    annotations = {}
+    annotations = samples.margins
     if options.label and fold(options.label) == fold(block.name(0)):
-        annotations, ids = {block.name(0): ids}, [""] * len(ids)
+        annotations, ids = annotations | {block.name(0): ids}, [""] * len(ids)
     return Block(
         samples.body.transpose(), names, ids, orientation=GENES_IN_ROWS, annotations=annotations
     )

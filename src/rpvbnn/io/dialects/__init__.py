@@ -1,0 +1,1 @@
+"""Tables as particular tools write them. dialects.toml lists the tools."""

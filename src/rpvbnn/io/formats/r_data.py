@@ -1,0 +1,159 @@
+"""R's .rds and .rda files. The library parses them and evaluates nothing."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rpvbnn.errors import InputError
+from rpvbnn.io.cells import cell_text
+from rpvbnn.io.formats import arrays
+from rpvbnn.io.formats.containers import annotated_block, import_extra
+from rpvbnn.io.formats.frames import frame_block
+from rpvbnn.io.grid import Block
+from rpvbnn.io.names import examples, find_name
+from rpvbnn.io.notes import Notes, choose
+from rpvbnn.io.options import ReadOptions
+from rpvbnn.io.source import check_cells, check_size
+
+OPENING = re.compile(
+    rb"(RD[XAB][23]\r?\n)?(?:X\n\0\0\0[\2\3]|B\n[\2\3]\0\0\0|A\r?\n[23]\r?\n\d{6}\r?\n)"
+)
+
+
+def read_r(data: bytes, options: ReadOptions, notes: Notes) -> Block:
+    """A matrix, data frame, ExpressionSet, SummarizedExperiment or DGEList, or a list with one."""
+    item, wanted, beside = _load(data, options), options.matrix, {}
+    while isinstance(item, Mapping) and not {"counts", "samples"} <= item.keys():
+        beside = {str(name): value for name, value in item.items()}
+        names = [name for name, value in beside.items() if _may_be_table(value)]
+        if wanted and (at := find_name(wanted, names, "--matrix")) is not None:
+            names, wanted = [names[at]], None
+        if len(names) != 1:
+            raise InputError(
+                f"It is not clear which object holds the table: {examples(names, 8) or 'none'} "
+                "could be read. Name it with --matrix."
+            )
+        notes.append(f"The object {names[0]!r} was read (--matrix).")
+        item = beside.pop(names[0])
+
+    if isinstance(item, pd.DataFrame):
+        return _with_vectors(frame_block(item, options, notes), beside)
+    assays: Mapping[str, Any]
+    if isinstance(item, Mapping):  # edgeR and limma
+        assays, samples, features = {"counts": item["counts"]}, item["samples"], None
+    elif hasattr(item, "assayData"):
+        stored = {**item.assayData, **(getattr(item.assayData, "frame", None) or {})}
+        assays = {name: stored[name] for name in sorted(stored, key="exprs".__ne__)}
+        samples, features = item.phenoData.data, None
+    elif hasattr(item, "assays"):
+        assays, samples, features = _summarized_experiment(item)
+    else:
+        matrix, rows, columns = _matrix(item, options)
+        frame = pd.DataFrame(matrix, index=rows, columns=columns)
+        return _with_vectors(frame_block(frame, options, notes, named=columns is not None), beside)
+    matrix, rows, columns = _matrix(assays[choose(list(assays), "assay", wanted, notes)], options)
+    ids = columns if pd.api.types.is_integer_dtype(samples.index) else samples.index
+    names = rows if features is None else features
+    return annotated_block(matrix, ids, names, dict(samples.items()), options)
+
+
+def _load(data: bytes, options: ReadOptions) -> Any:
+    rdata = import_extra("rdata", "r")
+    sequences = dict(rdata.parser.DEFAULT_ALTREP_MAP)
+    classes = dict(rdata.conversion.DEFAULT_CLASS_MAP)
+    total = len(data)
+
+    def measured(expand: Any) -> Any:
+        def sequence(state: Any) -> Any:  # 1:1e9 is stored as three numbers
+            nonlocal total
+            check_size(total := total + 8 * int(state.value[0]), options, "The unpacked file")
+            return expand(state)
+
+        return sequence
+
+    def data_frame(columns: Any, attributes: Any) -> pd.DataFrame:
+        if len(columns) < len(attributes.get("names", ())):  # the library would keep the last
+            raise InputError("A data frame has columns of one name. Rename them with make.unique.")
+        return rdata.conversion.dataframe_constructor(columns, attributes)
+
+    sequences |= {key: measured(sequences[key]) for key in (b"compact_intseq", b"compact_realseq")}
+    with warnings.catch_warnings(action="ignore"):  # about classes that it leaves as they are
+        parsed = rdata.parser.parse_data(data, altrep_constructor_dict=sequences)
+        classes["data.frame"] = data_frame
+        return rdata.conversion.convert(parsed, classes, default_encoding="utf-8")
+
+
+def _may_be_table(item: Any) -> bool:
+    if isinstance(item, SimpleNamespace):
+        return any(hasattr(item, slot) for slot in ("assayData", "assays", "Dim"))
+    if isinstance(item, dict):
+        return any(map(_may_be_table, item.values()))
+    return len(getattr(item, "shape", ())) == 2
+
+
+def _slot(item: Any, *path: str) -> Any:
+    """None if there is no such slot, or if it is NULL, which R stores as a symbol."""
+    for name in path:
+        item = item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
+    return None if isinstance(item, str) else item
+
+
+def _summarized_experiment(item: Any) -> tuple[Mapping[str, Any], pd.DataFrame, Any]:
+    holder = _slot(item, "assays", ".xData") or item.assays  # an environment before 2019
+    assays = _slot(holder, "data", "listData") or _slot(holder, ".->data", "listData") or {}
+    if not isinstance(assays, Mapping):
+        assays = {str(at + 1): assay for at, assay in enumerate(assays)}
+    fields = _vectors(dict(item.colData.listData or {}))
+    samples = pd.DataFrame(fields, index=_slot(item, "colData", "rownames"))
+    holders = (item, _slot(item, "rowRanges", "ranges"), _slot(item, "rowRanges", "partitioning"))
+    names = [_slot(holder, "NAMES") for holder in holders]
+    return assays, samples, next((found for found in names if found is not None), None)
+
+
+def _matrix(item: Any, options: ReadOptions) -> tuple[np.ndarray, Any, Any]:
+    """The numbers, and the names of their rows and of their columns."""
+    from scipy.sparse import csc_array
+
+    if all(hasattr(item, slot) for slot in ("i", "p", "x", "Dim")) and not hasattr(item, "uplo"):
+        names = item.Dimnames.values() if isinstance(item.Dimnames, Mapping) else item.Dimnames
+        rows, columns = names
+        sparse = csc_array((item.x, item.i, item.p), shape=tuple(item.Dim))
+        return arrays.dense(sparse, options), rows, columns
+    if len(getattr(item, "shape", ())) != 2 or np.asarray(item).dtype.kind not in "biuf":
+        raise InputError(
+            "The R object is not a numeric matrix, a data frame, an ExpressionSet or a "
+            "SummarizedExperiment with its values in memory. Save it as one of those."
+        )
+    check_cells(item.shape[0], item.shape[1], options)
+    if isinstance(item, pd.DataFrame):
+        return item.to_numpy(), item.index, item.columns
+    if isinstance(item, np.ndarray):
+        return np.ma.filled(item.astype(np.float64), np.nan), None, None
+    rows, columns = (item.coords[dim].values if dim in item.coords else None for dim in item.dims)
+    return item.values, rows, columns
+
+
+def _with_vectors(block: Block, objects: Mapping[str, Any]) -> Block:
+    """Vectors saved beside the table, such as the classes, annotate the axis that they fit."""
+    height, width = block.body.shape
+    blanks = [""] * (block.id_column is not None or block.name(0) == "" != block.name(-1))
+    vectors = {name: [cell_text(x) for x in values] for name, values in _vectors(objects).items()}
+    return replace(
+        block,
+        annotations={name: texts for name, texts in vectors.items() if len(texts) == height},
+        margins={n: blanks + texts for n, texts in vectors.items() if len(blanks + texts) == width},
+    )
+
+
+def _vectors(objects: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {
+        name: np.where(np.ma.getmask(item), "", np.asarray(item, dtype=object))
+        for name, item in objects.items()
+        if len(getattr(item, "shape", ())) == 1
+    }

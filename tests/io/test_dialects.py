@@ -1,0 +1,426 @@
+"""Each tool's output, made from one matrix, must give that matrix back."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from rpvbnn.errors import InputError
+from rpvbnn.io import ReadOptions, read_table
+from rpvbnn.io.dialects.dialect import all_dialects
+
+N, P = 8, 9
+X = np.random.default_rng(0).integers(20, 900, (N, P)) + 0.5
+SAMPLES = [f"S{at:02}" for at in range(1, N + 1)]
+GENES = [f"GN{at}A" for at in range(P)]
+CLASSES = ["case", "control"] * (N // 2)
+NUMBERS = [str(4000 + 13 * at) for at in range(P)]
+TAXA = [f"k__Bacteria|p__Phy{at}" for at in range(P)]
+BARCODES = [f"TCGA-ZZ-Q00{at}" for at in range(N)]
+ACCESSIONS = [f"GSM900{at}" for at in range(N)]
+NOISE = [3.25] * N
+
+
+def lines(*rows, separator="\t"):
+    return "".join(
+        (row if isinstance(row, str) else separator.join(map(str, row))) + "\n" for row in rows
+    )
+
+
+def each(template, samples=SAMPLES):
+    return [template.format(sample, at + 1) for at, sample in enumerate(samples)]
+
+
+def matrix(before, cells="{}", columns=None, *, genes=GENES, after=("", ""), extra=(), **layout):
+    """Genes in rows. `before` and `cells` are the first columns, split at |.
+
+    `columns` gives each sample's columns; the first of them holds X, and is written last.
+    """
+    first, *others = columns or [SAMPLES]
+    header = [*before.split("|"), *sum(others, []), *first, *after[0].split("|")]
+    rows = [
+        [
+            *(c.format(gene) for c in cells.split("|")),
+            *NOISE * len(others),
+            *x,
+            *after[1].split("|"),
+        ]
+        for gene, x in zip(genes, X.T, strict=True)
+    ]
+    rows += [[*row.split("|"), *NOISE * (len(others) + 1), *end.split("|")] for row, end in extra]
+    table = [header, *layout.get("below", ()), *rows]
+    table = [row[:-1] for row in table] if not after[0] else table
+    return lines(*layout.get("above", ()), *table, separator=layout.get("separator", "\t"))
+
+
+def samples(before, cells, genes=GENES, **layout):
+    rows = [[*cells.format(name).split("|"), *x] for name, x in zip(SAMPLES, X, strict=True)]
+    table = [[*before.split("|"), *genes], *rows, *layout.get("extra", ())]
+    return lines(*layout.get("above", ()), *table, separator=layout.get("separator", "\t"))
+
+
+def long(header, cells, *extra, separator="\t"):
+    rows = [
+        cells.format(sample, gene, X[i, j]).split("|")
+        for j, gene in enumerate(GENES)
+        for i, sample in enumerate(SAMPLES)
+    ]
+    return lines(header.split("|"), *rows, *(row.split("|") for row in extra), separator=separator)
+
+
+def under(*cells):
+    return [[*cells, ""]]
+
+
+def labels_of(ids):
+    return lines(["sample", "status"], *reversed([*zip(ids, CLASSES, strict=True)]))
+
+
+def geo(table=True):
+    # The second sample lacks its tissue, so its status has moved up a row.
+    tissues = [f'"status: {CLASSES[1]}"' if at == 1 else '"tissue: blood"' for at in range(N)]
+    states = ['""' if at == 1 else f'"status: {name}"' for at, name in enumerate(CLASSES)]
+    above = [
+        '!Series_title\t"Of "cold" and "hot" tumours"',
+        ["!Sample_title", *each('"{}"')],
+        ["!Sample_taxid_ch1", *[9606] * N],
+        ["!Sample_characteristics_ch1", *tissues],
+        ["!Sample_characteristics_ch1", *states],
+        "!series_matrix_table_begin",
+    ]
+    text = matrix('"ID_REF"', '"{}"', [each('"{}"', ACCESSIONS)], above=above)
+    return "".join(text.splitlines(True)[: None if table else 7]) + "!series_matrix_table_end\n"
+
+
+def maxquant():
+    return matrix(
+        "Protein IDs|Gene names|Peptides|Score|Intensity",
+        "{}|ALB|4|31.5|8000",
+        [each("LFQ intensity {}"), each("Peptides {}"), each("Intensity {}")],
+        after=("Reverse|Potential contaminant|id", "||7"),
+        extra=[("REV__Z1||4|1|1", "+||8"), ("Z2;CON__Z3||4|1|1", "|+|9")],
+    )
+
+
+def adat():
+    pad, aptamers = [""] * 4, [f"1000{at}-28_3" for at in range(P)]
+    rows = [["P1", name, "Sample", 1.02, "", *x, 7.5] for name, x in zip(SAMPLES, X, strict=True)]
+    text = lines(
+        "^HEADER\n!Version\t1.2\n^ROW_DATA\n!Name\tPlateId\tSampleId\tSampleType\n^TABLE_BEGIN",
+        [*pad, "SeqId", *aptamers, "2171-12_1"],
+        [*pad, "Type", *["Protein"] * P, "Hybridization Control Elution"],
+        [*pad, "Dilution", *[20] * (P + 1)],
+        ["PlateId", "SampleId", "SampleType", "NormScale_20", *[""] * (P + 2)],
+        *rows,
+        ["P1", "170255", "Calibrator", 1.1, "", *[9.5] * (P + 1)],
+    )
+    return Case(text, aptamers)
+
+
+class Case(NamedTuple):
+    text: str
+    features: list = GENES
+    ids: list = SAMPLES  # as the labels file has them
+    label: str | None = None  # if the labels are in the table
+    labels: str | None = None
+
+
+PLAIN = matrix("gene")
+OLINK_IDS = [f"OID9000{at}" for at in range(P)]
+SEQ_IDS = [f"seq.1000{at}.28" for at in range(P)]
+FIREHOSE = ["Gene_Symbol"] * N + ["Genomic_Coordinate"] * N + ["Beta_value"] * N
+# fmt: off
+CASES = {
+    "geo": Case(geo(), label="status"),
+    "geo, by title": Case(geo()),
+    "firehose": Case(matrix("Hybridization REF", "{}", [each("{}-01A-11D-Z9-05", BARCODES)] * 3,
+                            below=under("Composite Element REF", *FIREHOSE)), ids=BARCODES),
+    "firehose, as labels": Case(PLAIN, labels=lines(
+        ["Hybridization REF", *map(str.lower, SAMPLES)], ["Composite Element REF", *["value"] * N],
+        ["status", *CLASSES]), label="status"),
+    "xena": Case(matrix("sample", "{}", [each("{}-01", BARCODES)]), ids=BARCODES),
+    "cbioportal": Case(matrix("Hugo_Symbol|Entrez_Gene_Id", "{}|7157")),
+    "gistic": Case(matrix("Gene Symbol|Locus ID|Cytoband", "{}|7157|1p36")),
+    "tcga-clinical": Case(PLAIN, labels=lines(
+        "bcr_patient_barcode\tstatus\nbcr_patient_barcode\tstatus\nCDE_ID:2\tCDE_ID:3",
+        *zip(SAMPLES, CLASSES, strict=True))),
+    "featurecounts": Case(matrix("Geneid|Chr|Start|End|Strand|Length", "{}|1|10|500|-|490",
+                                 [each("run/{0}/{0}.sorted.bam")], above=['# Command:"a" "b"'])),
+    "htseq": Case(matrix("", extra=[("__no_feature", ""), ("__ambiguous", "")])),
+    "htseq, turned by R": Case(samples("id|X__no_feature|X__ambiguous", "{}|5|6")),
+    "star": Case(matrix("gene", "{}", [each("{}Aligned.out.bam")], extra=[("N_noFeature", "")])),
+    "salmon": Case(matrix("Name|Length|EffectiveLength", "{}|900|720.5",
+                          [each("{}_TPM"), each("{}_NumReads")])),
+    "kallisto": Case(matrix("target_id|length|eff_length", "{}|900|720.5",
+                            [each("{}.tpm"), each("{}.est_counts")])),
+    "rsem": Case(matrix("gene_id|transcript_id(s)", "{}|T1,T2", [each("{}.genes.results")])),
+    "cufflinks": Case(matrix("tracking_id|locus", "{}|1:5-9", [each("{}_FPKM"), each("{}_conf_lo")])),
+    "homer": Case(matrix("Transcript/RepeatID (cmd=x)|chr|start|strand|Copies|Annotation/Divergence",
+                         "{}|chr1|5|+|1|x", [each("tags/{}/ reads")])),
+    "nanostring": Case(matrix("Code Class|Name|Accession", "Endogenous|{}|NM_1",
+                              extra=[("Positive|POS_A|ERCC_1", "")])),
+    "genomestudio": Case(matrix("TargetID|ProbeID_A", "{}|18",
+                                [each("{}.AVG_Beta"), each("{}.Detection Pval")],
+                                above=["[Header]", "Normalization\tnone", "[Sample Profile]"])),
+    "genomestudio, from GEO": Case(matrix("ID_REF", "{}", [SAMPLES, ["Detection Pval"] * N])),
+    "affymetrix": Case(matrix("Probe Set ID", "{}", [each("{}_Signal"), each("{}_Detection"),
+                                                     each("{}_Detection p-value")])),
+    "pcl": Case(matrix("sample", genes=TAXA, below=under("visit", *range(N))
+                       + under("status", *CLASSES)), TAXA, label="status"),
+    "pcl, for clustering": Case(matrix("YORF|NAME|GWEIGHT", "{}|x|1",
+                                       below=under("EWEIGHT", "", "", *[1] * N))),
+    "perseus": Case(lines(
+        [*SAMPLES, "Score", "Protein IDs"], ["#!{Type}E", *"E" * (N - 1), "N", "T"],
+        ["#!{C:status}case", *CLASSES[1:], "", ""],
+        *([*x, 31.5, gene] for gene, x in zip(GENES, X.T, strict=True))), label="status"),
+    "maxquant": Case(maxquant()),
+    "maxquant, through R": Case(maxquant().replace(" ", ".")),
+    "diann": Case(matrix("Protein.Group|Protein.Names|Genes|N.Sequences", "{}|A_HUMAN|A|3",
+                         [each("D:\\runs\\{}.raw")], extra=[("cRAP-P1|K|K|2", "")])),
+    "diann-long": Case(long("File.Name|Run|Protein.Group|Genes|PG.MaxLFQ|Precursor.Id",
+                            "D:\\{0}.raw|{0}|{1}|A|{2}|AAK2", f"D:\\S01.raw|S01|GN0A|A|{X[0, 0]}|C2")),
+    "fragpipe": Case(matrix("Protein|Protein ID|Protein Length|Combined Spectral Count", "{}|P1|90|5",
+                            [each("{} MaxLFQ Intensity"), each("{} Intensity")],
+                            extra=[("contam_sp_P2|P2|9|1", "")])),
+    "tmt-integrator": Case(matrix("Index|NumberPSM|MaxPepProb|ReferenceIntensity", "{}|4|1|20.5")),
+    "spectronaut": Case(matrix("PG.ProteinGroups|PG.Qvalue", "{}|0.01",
+                               [each("[{1}] {0}.raw.PG.Quantity"), each("[{1}] {0}.raw.PG.IBAQ")])),
+    "spectronaut-long": Case(long("R.Condition|R.FileName|PG.ProteinGroups|PG.Quantity",
+                                  "x|{}|{}|{}")),
+    "proteome-discoverer": Case(matrix("Checked|Accession|Coverage [%]|# PSMs", "False|{}|40|7",
+                                       [each("Abundance: F{1}: Sample, arm {1}"),
+                                        each("Abundances Count: F{1}: Sample")]),
+                                ids=each("F{1}")),
+    "olink": Case(long("SampleID|Index|OlinkID|Assay|LOD|NPX", "{}|1|{}|IL6|-1.0|{}",
+                       "CONTROL_SAMPLE_1|9|GN0A|IL6|-1.0|0.5", separator=";")),
+    "olink-wide": Case(lines(
+        "Project\tNPX Manager", ["Assay", *GENES, "Plate ID"], ["Uniprot ID", *["P1"] * P, ""],
+        ["OlinkID", *OLINK_IDS, ""], "", *([s, *x, 1] for s, x in zip(SAMPLES, X, strict=True)),
+        "", ["LOD", *[0.5] * P, ""], ["Missing Data freq.", *["3%"] * P, ""]), OLINK_IDS),
+    "somascan": adat(),
+    "somadataio": Case(samples("PlateId|SampleId|SampleType|NormScale_20", "P1|{}|Sample|1.1",
+                               SEQ_IDS, extra=[["P1", "B1", "Buffer", *[1.5] * (P + 1)]]), SEQ_IDS),
+    "mzmine": Case(matrix("row ID|row m/z|row retention time", "{}|100.5|3.5",
+                          [each("{}.mzML Peak area")], genes=NUMBERS, separator=","), NUMBERS),
+    "mzmine, version 3": Case(matrix("id|mz|rt", "{}|100.5|3.5", genes=NUMBERS, columns=[
+        each("datafile:{}.mzML:area"), each("datafile:{}.mzML:rt")]), NUMBERS),
+    "xcms": Case(matrix("|mzmed|mzmin|rtmed|npeaks|KO|WT", "{}|200.1|200.0|30.5|8|4|3",
+                        after=("isotopes|pcgroup", "|5"))),
+    "msdial": Case(matrix(
+        "Alignment ID|Average Rt(min)|Average Mz|Metabolite name|Total score|MS/MS spectrum",
+        "{}|1.5|200.1|Unknown|80|50:9 51:7", genes=NUMBERS, after=("QC1|case", "1.5|2.5"), above=[
+            [*[""] * 5, "Class", *CLASSES, "QC", "NA"],
+            [*[""] * 5, "File type", *["Sample"] * N, "QC", "NA"],
+            [*[""] * 5, "Batch ID", *[1] * N, 1, "Average"]]), NUMBERS, label="Class"),
+    "progenesis": Case(matrix("Compound|m/z|Retention time (min)", "{}|200.1|1.5", [SAMPLES] * 2,
+                              above=[["", "", "", "Raw abundance", *[""] * (N - 1),
+                                      "Normalised abundance", *[""] * (N - 1)]])),
+    "compound-discoverer": Case(matrix("Name|m/z|RT [min]|Area (Max.)", "{}|200.1|1.5|9000",
+                                       [each("Area: {0}.raw (F{1})")])),
+    "metabolights": Case(matrix("database_identifier|metabolite_identification|mass_to_charge|"
+                                "smallmolecule_abundance_std_error_sub", "CHEBI:1|{}|200.1|")),
+    "metabolomics-workbench": Case(matrix("Metabolite_name|RefMet_name", "{}|x",
+                                          below=under("Factors", "-", *CLASSES)), label="Factors"),
+    "metaboanalyst": Case(matrix("Sample", below=under("Label", *CLASSES)), label="Label"),
+    "biom-tsv": Case(matrix("#OTU ID", genes=NUMBERS, after=("taxonomy", "k__Bacteria; p__A"),
+                            above=["# Constructed from biom file"]), NUMBERS),
+    "mothur": Case(samples("label|Group|numOtus", "0.03|{}|9")),
+    "mothur-counts": Case(matrix("Representative_Sequence|total", "{}|900")),
+    "metaphlan": Case(matrix("clade_name|NCBI_tax_id", "{}|2", [each("{}_profile")], genes=TAXA,
+                             above=["#mpa_v30"], extra=[("UNKNOWN|-1", "")]), TAXA),
+    "metaphlan, version 2": Case(matrix("ID", genes=TAXA, below=under("#SampleID", *["Analysis"] * N)),
+                                 TAXA),
+    "humann": Case(matrix("# Pathway", "{}", [each("{}_Abundance")],
+                          extra=[("UNMAPPED", ""), ("UNINTEGRATED", "")])),
+    "bracken": Case(matrix("name|taxonomy_id|taxonomy_lvl", "{}|562|S",
+                           [each("{}.bracken_frac"), each("{}.bracken_num")])),
+    "kraken": Case(matrix("#perc|tot_all|tot_lvl", "1.5|9|9", [each("{}_all"), each("{}_lvl")],
+                          after=("lvl_type|taxid|name", "S|562|@")).replace("@", "{}").format(*GENES)),
+    "lefse": Case(matrix("sample_id", above=[["class", *CLASSES]]), label="class"),
+    "siamcat": Case(PLAIN, labels=lines("#BINARY:1=case;-1=control", SAMPLES, CLASSES)),
+    "qiime": Case(PLAIN, labels=lines("#SampleID\tstatus\n#q2:types\tcategorical\n# A remark",
+                                      *zip(SAMPLES, CLASSES, strict=True))),
+    "plink": Case(samples("FID|IID|PAT|MAT|SEX|PHENOTYPE", "F1|{}|0|0|1|2", separator=" ")),
+    "plink-phenotypes": Case(PLAIN, labels=lines(
+        "FID IID status", *zip("FFFFGGGG", SAMPLES, CLASSES, strict=True), separator=" ")),
+    "plink-transposed": Case(matrix("CHR|SNP|(C)M|POS|COUNTED|ALT", "1|{}|0|500|A|G",
+                                    [each("F{1}_{0}")]), [f"{gene}_A" for gene in GENES]),
+    "illumina-report": Case("[Header]\nNum SNPs\t9\n[Data]\n" + long(
+        "SNP Name|Sample ID|GC Score|B Allele Freq", "{1}|{0}|0.9|{2}")),
+    "long": Case(long("sample|gene|count", "{}|{}|{}")),
+    "long, melted": Case(long("id|variable|value", "{}|{}|{}")),
+}
+# fmt: on
+
+
+def test_every_dialect_has_a_case():
+    assert {name.split(",")[0] for name in CASES} | {"gdc"} == set(all_dialects())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_tools_table_gives_its_samples_features_and_labels(read, name):
+    case, dialect = CASES[name], name.split(",")[0]
+    labels = case.labels or (None if case.label else labels_of(case.ids))
+    table = read(case.text, labels=labels, label=case.label, need_labels=True)
+    assert list(table.features) == case.features
+    assert_array_equal(table.features, X)
+    assert list(table.labels) == CLASSES
+    assert f"dialect is {dialect}" in " ".join(table.notes)
+    assert (table.dialect, table.groups) == (None if case.labels else dialect, None)
+    assert not [note for note in table.notes if note.startswith("Warning")]
+    if not case.labels:  # with no clue but the dialect, and then with the model's features
+        assert_array_equal(read(case.text, label=case.label).features, X)
+        assert_array_equal(read(case.text, known=case.features).features, X)
+
+
+@pytest.mark.parametrize(
+    ("text", "dialect"),
+    [
+        (
+            "gene_id\tgene_name\tunstranded\tstranded_first\nN_unmapped\t\t9\t9\nA\ta\t5\t1\n",
+            "gdc+star",
+        ),
+        ("Name\tLength\tEffectiveLength\tTPM\tNumReads\nA\t90\t70.5\t5\t1\n", "salmon"),
+    ],
+)
+def test_a_file_of_one_sample_is_one_sample(read, text, dialect):
+    table = read(text)
+    assert (table.dialect, table.features.to_numpy().tolist()) == (dialect, [[5]])
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "sample,label,Group,total,id",
+        "Sample,Label,Name,Length,Start",
+        "sample,protein,value,count,intensity",
+        "ID,SEX,PHENOTYPE,Score,mz",
+        "name,Accession,unknown,Unmapped,rt",
+        "SampleID,Assay,NPX,Class,Index",
+    ],
+)
+def test_an_ordinary_table_is_no_dialect(read, header):
+    text = lines(
+        header, *([name, *x[:4]] for name, x in zip(SAMPLES, X, strict=True)), separator=","
+    )
+    table = read(text)
+    assert table.dialect is None
+    pd.testing.assert_frame_equal(table.features, read(text, dialect="none").features)
+
+
+def test_taxa_in_columns_keep_the_features_before_them(read):
+    table = read(samples("sample|age", "{}|50.5", TAXA))
+    assert (table.dialect, list(table.features)) == (None, ["age", *TAXA])
+
+
+def test_a_tools_corner_does_not_turn_a_table_back(read):
+    assert_array_equal(read(samples("#OTU ID", "{}"), labels=labels_of(SAMPLES)).features, X)
+
+
+def test_archive_ids_tell_the_orientation(read):
+    assert_array_equal(read(matrix("sample", "{}", [ACCESSIONS])).features, X)
+    assert_array_equal(read(matrix("id", genes=[f"cg{at:08}" for at in range(P)])).features, X)
+
+
+def test_all_that_was_left_out_is_named(read):
+    left_out = sum(read(maxquant()).summary()["left_out"].values(), [])
+    columns = [name for name in maxquant().split("\n")[0].split("\t")[1:] if "LFQ" not in name]
+    assert sorted(left_out) == sorted([*columns, "REV__Z1", "Z2;CON__Z3"])
+
+
+def test_flags_override_the_dialect(read):
+    plain = read(maxquant(), dialect="none", orientation="genes-in-rows")
+    assert (plain.dialect, plain.features.shape[1]) == (None, P + 2)
+    assert (read(maxquant(), matrix="intensity").features == NOISE[0]).all(axis=None)
+    assert list(read(maxquant(), id_column="Gene names").features)[:2] == ["ALB", "ALB.1"]
+    renamed = maxquant().replace("Protein IDs", "Entry")
+    assert_array_equal(read(renamed, dialect="maxquant").features, X)
+    assert "SEX" in read(CASES["plink"].text, categorical="SEX").features
+    with pytest.raises(InputError, match=r"'maxqant' is not known.*maxquant"):
+        read(renamed, dialect="maxqant")
+
+
+@pytest.mark.parametrize(("name", "spelling"), [("maxquant", "0"), ("spectronaut", "Filtered")])
+def test_a_tools_missing_values(read, name, spelling):
+    features = read(CASES[name].text.replace(f"\t{X[2, 3]}", f"\t{spelling}")).features
+    assert_array_equal(features, np.where(X[2, 3] == X, np.nan, X))
+
+
+def test_a_tools_missing_labels(read):
+    codes = [-9, 0, 1, 2, 1, 2, 1, 2]
+    rows = [[at, f"S{at}", 0, 0, 1, code, at % 3] for at, code in enumerate(codes)]
+    raw = lines("FID IID PAT MAT SEX PHENOTYPE rs1_A", *rows, separator=" ")
+    for label in None, "PHENOTYPE", "6":
+        assert list(read(raw, label=label, need_labels=True).labels) == codes[2:]
+    for corner, spelling in [
+        ("id", "[Not Available]"),
+        ("case_submitter_id", "not reported"),
+        ("#SampleID", "not collected"),
+    ]:
+        labels = labels_of(SAMPLES).replace("sample", corner).replace("case\n", spelling + "\n")
+        assert set(read(PLAIN, labels=labels, need_labels=True).labels) == {"control"}
+    table = read(PLAIN, labels=labels_of(SAMPLES).replace("case", "-9"))
+    assert "Warning: '-9' is a class" in " ".join(table.notes)
+
+
+def test_a_fam_file_holds_labels(tmp_path):
+    rows = [["F", name, 0, 0, 1, code] for name, code in zip(SAMPLES, "9121212x", strict=True)]
+    (tmp_path / "a.fam").write_text(lines(*rows[:-1]).replace("\t9", "\t-9"))
+    (tmp_path / "a.tsv").write_text(PLAIN)
+    options = ReadOptions(labels=tmp_path / "a.fam")
+    assert list(read_table(tmp_path / "a.tsv", options, need_labels=True).labels) == [1, 2] * 3
+
+
+def test_qiime_types_under_a_table(read):
+    text = samples("id|status", "{}|case").replace("\n", "\n#q2:types" + "\tnumeric" * 10 + "\n", 1)
+    assert_array_equal(read(text, label="status").features, X)
+
+
+def test_an_empty_series_matrix_still_gives_labels(read):
+    with pytest.raises(InputError, match=r"holds no values.*supplementary files"):
+        read(geo(table=False))
+    assert list(read(PLAIN, labels=geo(table=False), label="status").labels) == CLASSES
+
+
+def test_rows_above_a_plain_header_can_be_the_labels(read):
+    table = read(matrix("gene", above=[["diagnosis", *CLASSES]]), label="diagnosis")
+    assert table.labels.to_dict() == dict(zip(SAMPLES, CLASSES, strict=True))
+
+
+def test_a_unique_number_names_the_genes_before_a_text_that_repeats(read):
+    text = matrix("feature id", genes=NUMBERS, after=("lineage", "Bacteria"))
+    assert list(read(text).features) == NUMBERS
+
+
+def test_a_sample_that_a_tool_lists_twice_is_one_group(read):
+    text = CASES["mothur"].text
+    table = read(text + text.split("\n", 1)[1].replace("0.03", "0.05"))
+    assert list(table.groups) == SAMPLES * 2
+
+
+def test_snps_counted_on_the_other_allele(read):
+    raw = "FID IID PAT MAT SEX PHENOTYPE rs1_G rs2_C rs3_T\nF a 0 0 1 1 0 1 2\nF b 0 0 1 2 NA 0 0\n"
+    table = read(raw, known=["rs1_A", "rs2_C", "rs3_A"])
+    assert list(table.features) == ["rs1_A", "rs2_C", "rs3_T"]
+    assert_array_equal(table.features, [[2, 1, 2], [np.nan, 0, 0]])
+    assert "not matched: 'rs3_T for rs3_A'" in " ".join(table.notes)
+
+
+def test_a_long_table_carries_labels_and_gaps(read):
+    text = long("sample|arm|gene|value", "{0}|{0}x|{1}|{2}").rsplit("\n", 2)[0]
+    table = read(text, label="arm")
+    assert list(table.labels) == each("{}x")
+    assert table.features.isna().to_numpy().nonzero() == ([N - 1], [P - 1])
+    assert_array_equal(read(pd.read_csv(read.path, sep="\t").to_parquet()).features, table.features)
+
+
+def test_a_long_table_that_cannot_be_pivoted_is_refused(read):
+    with pytest.raises(InputError, match=r"long format.*'S01' has several values.*'GN0A'"):
+        read(long("sample|gene|count", "{}|{}|{}", "S01|GN0A|1"))
+    unknown = long("sample|cytokine|pg per ml", "{}|{}|{}")
+    with pytest.raises(InputError, match=r"long format.*one row for each sample.*--dialect none"):
+        read(unknown)
+    assert len(read(unknown, dialect="none").features) == N * P
+    assert len(read(unknown.replace("cytokine", "visit")).features) == N * P
