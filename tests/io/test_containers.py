@@ -29,14 +29,14 @@ def check(table, numbers=X):
 @pytest.fixture
 def h5ad(tmp_path):
     def write(matrix):
-        obs = pd.DataFrame({"kind": pd.Categorical(CLASSES), "depth": 9.5}, index=SAMPLES)
-        content = anndata.AnnData(matrix, obs, pd.DataFrame(index=GENES), layers={"raw2": 2 * X})
-        with anndata.settings.override(allow_write_nullable_strings=True):
-            content.write_h5ad(tmp_path / "a.h5ad", convert_strings_to_categoricals=False)
+        # Not every version of anndata writes pandas' own string type.
+        samples, genes, kinds = (pd.Index(x, dtype=object) for x in (SAMPLES, GENES, ["a", "b"]))
+        obs = pd.DataFrame({"kind": pd.Categorical(CLASSES, kinds), "depth": 9.5}, index=samples)
+        content = anndata.AnnData(matrix, obs, pd.DataFrame(index=genes), layers={"raw2": 2 * X})
+        content.write_h5ad(tmp_path / "a.h5ad", convert_strings_to_categoricals=False)
         return tmp_path / "a.h5ad"
 
-    with pd.option_context("future.infer_string", False):
-        yield write
+    return write
 
 
 @pytest.mark.parametrize("store", [np.array, scipy.sparse.csr_matrix])
@@ -179,6 +179,12 @@ def test_r_objects_and_assays_are_chosen_not_guessed(read):
     labels = pd.Series(CLASSES, SAMPLES).to_csv(header=["y"])
     check(read(content, matrix="test", labels=labels), 2 * X)
     check(read(rds(summarized_experiment()), label="kind", matrix="two"), 2 * X)
+
+
+def test_a_matrix_as_a_column_of_a_data_frame(read):
+    features = read(rds(frame(NIR=r(X.ravel("F"), dim=[4, 3])))).features
+    assert_array_equal(features, X)
+    assert list(features) == ["NIR.1", "NIR.2", "NIR.3"]
 
 
 def test_what_an_r_file_must_not_do(read):

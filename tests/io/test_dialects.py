@@ -1,5 +1,6 @@
 """Each tool's output, made from one matrix, must give that matrix back."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ def matrix(before, cells="{}", columns=None, *, genes=GENES, after=("", ""), ext
     `columns` gives each sample's columns; the first of them holds X, and is written last.
     """
     first, *others = columns or [SAMPLES]
-    header = [*before.split("|"), *sum(others, []), *first, *after[0].split("|")]
+    header = [*before.split("|"), *chain(*others), *first, *after[0].split("|")]
     rows = [
         [
             *(c.format(gene) for c in cells.split("|")),
@@ -156,9 +157,10 @@ CASES = {
     "kallisto": Case(matrix("target_id|length|eff_length", "{}|900|720.5",
                             [each("{}.tpm"), each("{}.est_counts")])),
     "rsem": Case(matrix("gene_id|transcript_id(s)", "{}|T1,T2", [each("{}.genes.results")])),
-    "cufflinks": Case(matrix("tracking_id|locus", "{}|1:5-9", [each("{}_FPKM"), each("{}_conf_lo")])),
-    "homer": Case(matrix("Transcript/RepeatID (cmd=x)|chr|start|strand|Copies|Annotation/Divergence",
-                         "{}|chr1|5|+|1|x", [each("tags/{}/ reads")])),
+    "cufflinks": Case(matrix("tracking_id|locus", "{}|1:5-9",
+                             [each("{}_FPKM"), each("{}_conf_lo")])),
+    "homer": Case(matrix("Transcript/RepeatID (cmd=x)|chr|start|strand|Annotation/Divergence",
+                         "{}|chr1|5|+|x", [each("tags/{}/ reads")])),
     "nanostring": Case(matrix("Code Class|Name|Accession", "Endogenous|{}|NM_1",
                               extra=[("Positive|POS_A|ERCC_1", "")])),
     "genomestudio": Case(matrix("TargetID|ProbeID_A", "{}|18",
@@ -180,8 +182,9 @@ CASES = {
     "diann": Case(matrix("Protein.Group|Protein.Names|Genes|N.Sequences", "{}|A_HUMAN|A|3",
                          [each("D:\\runs\\{}.raw")], extra=[("cRAP-P1|K|K|2", "")])),
     "diann-long": Case(long("File.Name|Run|Protein.Group|Genes|PG.MaxLFQ|Precursor.Id",
-                            "D:\\{0}.raw|{0}|{1}|A|{2}|AAK2", f"D:\\S01.raw|S01|GN0A|A|{X[0, 0]}|C2")),
-    "fragpipe": Case(matrix("Protein|Protein ID|Protein Length|Combined Spectral Count", "{}|P1|90|5",
+                            "D:\\{0}.raw|{0}|{1}|A|{2}|AAK2",
+                            f"D:\\S01.raw|S01|GN0A|A|{X[0, 0]}|C2")),
+    "fragpipe": Case(matrix("Protein|Protein ID|Length|Combined Spectral Count", "{}|P1|90|5",
                             [each("{} MaxLFQ Intensity"), each("{} Intensity")],
                             extra=[("contam_sp_P2|P2|9|1", "")])),
     "tmt-integrator": Case(matrix("Index|NumberPSM|MaxPepProb|ReferenceIntensity", "{}|4|1|20.5")),
@@ -230,14 +233,14 @@ CASES = {
     "mothur-counts": Case(matrix("Representative_Sequence|total", "{}|900")),
     "metaphlan": Case(matrix("clade_name|NCBI_tax_id", "{}|2", [each("{}_profile")], genes=TAXA,
                              above=["#mpa_v30"], extra=[("UNKNOWN|-1", "")]), TAXA),
-    "metaphlan, version 2": Case(matrix("ID", genes=TAXA, below=under("#SampleID", *["Analysis"] * N)),
-                                 TAXA),
+    "metaphlan, version 2": Case(matrix("ID", genes=TAXA,
+                                        below=under("#SampleID", *["Analysis"] * N)), TAXA),
     "humann": Case(matrix("# Pathway", "{}", [each("{}_Abundance")],
                           extra=[("UNMAPPED", ""), ("UNINTEGRATED", "")])),
     "bracken": Case(matrix("name|taxonomy_id|taxonomy_lvl", "{}|562|S",
                            [each("{}.bracken_frac"), each("{}.bracken_num")])),
     "kraken": Case(matrix("#perc|tot_all|tot_lvl", "1.5|9|9", [each("{}_all"), each("{}_lvl")],
-                          after=("lvl_type|taxid|name", "S|562|@")).replace("@", "{}").format(*GENES)),
+                          after=("lvl_type|taxid|name", "S|562|{}")).format(*GENES)),
     "lefse": Case(matrix("sample_id", above=[["class", *CLASSES]]), label="class"),
     "siamcat": Case(PLAIN, labels=lines("#BINARY:1=case;-1=control", SAMPLES, CLASSES)),
     "qiime": Case(PLAIN, labels=lines("#SampleID\tstatus\n#q2:types\tcategorical\n# A remark",
@@ -325,7 +328,7 @@ def test_archive_ids_tell_the_orientation(read):
 
 
 def test_all_that_was_left_out_is_named(read):
-    left_out = sum(read(maxquant()).summary()["left_out"].values(), [])
+    left_out = chain(*read(maxquant()).summary()["left_out"].values())
     columns = [name for name in maxquant().split("\n")[0].split("\t")[1:] if "LFQ" not in name]
     assert sorted(left_out) == sorted([*columns, "REV__Z1", "Z2;CON__Z3"])
 

@@ -43,6 +43,7 @@ def test_names_are_matched_either_way_and_the_rule_is_told(ours, theirs, how):
         ("S1 S2", "S10 S20"),
         ("A-1 A+1", "A.1"),
         ("A-1", "A+1"),
+        ("x1 x2", "1 2"),
         ("MARC1", "MARCH1"),
         ("TP53.1", "TP53"),
         ("ENSG01.1 ENSG01.2", "ENSG01"),
@@ -146,9 +147,16 @@ def test_a_row_counter_is_not_taken_for_the_ends_of_ids(read):
         read(genes([f"S_{at}" for at in range(6)]), labels=",id,y\n" + rows, label="y")
 
 
-def test_exact_ids_outweigh_the_ends_of_gene_names(read):
-    text = "otu,1,2,3\n" + "".join(f"OTU_{at},1.5,2,3\n" for at in range(1, 9))
+@pytest.mark.parametrize("prefix", ["OTU_", "X"])
+def test_exact_ids_outweigh_the_ends_of_gene_names(read, prefix):
+    text = "otu,1,2,3\n" + "".join(f"{prefix}{at},1.5,2,3\n" for at in range(1, 9))
     assert list(read(text, labels="id,y\n3,a\n2,b\n1,b\n").labels) == list("bba")
+
+
+def test_a_row_counter_in_the_labels_file_does_not_turn_the_table(read):
+    text = "name,101,102,103\n" + "".join(f"{at},1.5,2,3\n" for at in range(1, 9))
+    table = read(text, labels=",id,y\n1,103,a\n2,102,b\n3,101,b\n", label="y")
+    assert table.labels.to_dict() == {"101": "b", "102": "b", "103": "a"}
 
 
 def test_the_column_that_the_labels_file_knows_holds_the_ids(read):

@@ -44,12 +44,12 @@ class LabelFile:
 
     @property
     def possible_ids(self) -> list[list[str]]:
-        """The columns that could hold sample ids, text before numbers."""
+        """The columns that could hold sample ids, likeliest first."""
         if len(self.texts) == 1:
             return []
         most = max(len(set(column)) for column in self.texts)
-        columns = [column for column in self.texts if len(set(column)) > 0.8 * most]
-        return sorted(columns, key=_is_numeric)
+        columns = [at for at, column in enumerate(self.texts) if len(set(column)) > 0.8 * most]
+        return [self.texts[at] for at in sorted(columns, key=self._is_mere_number)]
 
     def join(
         self, block: Block, options: ReadOptions, notes: Notes
@@ -102,6 +102,11 @@ class LabelFile:
 
         return names[label], pick(labels), None if group is None else pick(texts[group])
 
+    def _is_mere_number(self, at: int) -> bool:
+        """Whether a column may be a row counter or an age, which fit ids only by accident."""
+        name = self.names[at] if self.names else ""
+        return _is_numeric(self.texts[at]) and not (name and is_id_name(name))
+
     def _name_is_a_label(self) -> bool:
         return self.names is not None and fold(self.names[0]) in map(fold, self.texts[0])
 
@@ -124,12 +129,7 @@ class LabelFile:
             if len(set(texts)) == len(ids) and not _is_numeric(texts)
         }
         sizes = [len(set(column)) for column in self.texts]
-        # A row counter or an age would fit the ends of S_1, S_2, ... by accident.
-        strict = [
-            at
-            for at, name in enumerate(self.names or ())
-            if len(sizes) > 2 and _is_numeric(self.texts[at]) and not (name and is_id_name(name))
-        ]
+        strict = [at for at in range(len(sizes)) if len(sizes) > 2 and self._is_mere_number(at)]
         for name, texts in [("", ids), *others.items()]:
             matches = count_matches(texts, self.texts, strict)
             at = int(np.argmax(matches))

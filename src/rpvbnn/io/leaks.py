@@ -78,13 +78,19 @@ def _ids(numbers: np.ndarray, names: pd.Index) -> np.ndarray:
     digits = np.floor(np.log10(np.maximum([low, high], 1))) + 1
     has_one_length = digits[0] == digits[1]
     is_rare = is_whole.mean() < 0.5  # or else the table is one of counts
-    is_long = has_one_length & (digits[0] >= 6) & (is_rare | (low > 1000 * np.nanmedian(high)))
-    is_long &= (is_long & is_whole).sum() <= 3
+    is_long = has_one_length & (digits[0] >= 6)
+    is_outsized = is_long & (low > 10 * np.sort(np.nan_to_num(high))[-min(4, len(high))])
     is_counter = (high - low == len(numbers) - 1) & (low >= 0)
     could_be_named = np.flatnonzero(is_whole & (is_rare | (has_one_length & (digits[0] >= 5))))
     is_named = np.zeros(len(names), dtype=bool)
     is_named[could_be_named] = [bool(_ID_NAME.fullmatch(name)) for name in names[could_be_named]]
     columns = np.flatnonzero(is_whole & (is_long | is_counter | is_named))
     distinct = 1 + (np.diff(np.sort(numbers[:, columns].T)) != 0).sum(axis=1)
-    recurs = (is_long | is_named)[columns] & (4 * distinct > len(numbers)) & (distinct > 3)
-    return columns[recurs | ((distinct == len(numbers)) & (is_rare or len(numbers) >= 20))]
+    is_paired = is_long[columns] & (distinct <= 0.6 * len(numbers))  # a patient's, in each sample
+    recurs = (
+        ((is_outsized | is_named)[columns] | is_paired)
+        & (4 * distinct > len(numbers))
+        & (distinct > 3)
+    )
+    counts = is_counter[columns] & (distinct == len(numbers)) & (is_rare or len(numbers) >= 20)
+    return columns[recurs | counts]

@@ -83,7 +83,7 @@ def match_names(
     spell = cache(lambda key, names: [key(name) for name in names])
 
     def join(how: str, ours: Names, theirs: Names, many: bool = False) -> None:
-        for our_key, their_key in (_plain, _plain), (_as_in_r, _plain), (_plain, _as_in_r):
+        for our_key, their_key in (_plain, _plain), (_as_in_r, _r_name), (_r_name, _as_in_r):
             if not unsettled or not spare:
                 return
             keys, their_keys = spell(our_key, ours), spell(their_key, theirs)
@@ -115,19 +115,21 @@ def count_matches(
 ) -> list[int]:
     """How many of the different `wanted` names each list holds.
 
-    Shortened names count only if no list fits well without them, and never in a `strict` list.
+    Other spellings, and then shortened names, count only if no list fits well without them.
+    A `strict` list is never matched by shortening.
     """
     wanted = list(dict.fromkeys(filter(None, wanted)))
     lists = [list(dict.fromkeys(filter(None, names))) for names in candidates]
+    counts = [len({*wanted} & {*names}) for names in lists]
+    sizes = [min(len(wanted), len(names)) for names in lists]
     for loose in (False, True):
+        if any(2 * count > max(size, 2) for count, size in zip(counts, sizes, strict=True)):
+            break
         matches = [
             match_names(wanted, names, loose=loose and at not in strict, samples=loose)
             for at, names in enumerate(lists)
         ]
         counts = [int((match.found >= 0).sum()) for match in matches]
-        sizes = [min(len(wanted), len(names)) for names in lists]
-        if any(2 * count > max(size, 2) for count, size in zip(counts, sizes, strict=True)):
-            break
     return counts
 
 
@@ -143,7 +145,12 @@ def _plain(name: str) -> str:
 
 def _as_in_r(name: str) -> str:
     """R's make.names: HLA-A becomes HLA.A, and 1007_s_at becomes X1007_s_at."""
-    return name and _NOT_IN_R.sub(".", name if _STARTS_AS_IN_R.match(name) else "X" + name).lower()
+    return name and _r_name(_NOT_IN_R.sub(".", name if _STARTS_AS_IN_R.match(name) else "X" + name))
+
+
+def _r_name(name: str) -> str:
+    """R writes 1 as X1, which x1 is not."""
+    return name if name[1:].isdecimal() and name[0] == "X" else name.lower()
 
 
 def _shortenings(left: Names, right: Names) -> Iterator[tuple[str, Names, Names, bool]]:

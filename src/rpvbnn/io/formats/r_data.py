@@ -80,13 +80,29 @@ def _load(data: bytes, options: ReadOptions) -> Any:
     def data_frame(columns: Any, attributes: Any) -> pd.DataFrame:
         if len(columns) < len(attributes.get("names", ())):  # the library would keep the last
             raise InputError("A data frame has columns of one name. Rename them with make.unique.")
-        return rdata.conversion.dataframe_constructor(columns, attributes)
+        flat = {}
+        for name, column in dict(columns).items():
+            if len(getattr(column, "shape", ())) == 2:  # spectra are often kept as one column
+                numbers, _, names = _matrix(column, options)
+                names = range(1, numbers.shape[1] + 1) if names is None else names
+                flat |= {f"{name}.{end}": x for end, x in zip(names, numbers.T, strict=True)}
+            else:
+                flat[name] = column
+        return rdata.conversion.dataframe_constructor(flat, attributes)
 
     sequences |= {key: measured(sequences[key]) for key in (b"compact_intseq", b"compact_realseq")}
     with warnings.catch_warnings(action="ignore"):  # about classes that it leaves as they are
-        parsed = rdata.parser.parse_data(data, altrep_constructor_dict=sequences)
-        classes["data.frame"] = data_frame
-        return rdata.conversion.convert(parsed, classes, default_encoding="utf-8")
+        try:
+            parsed = rdata.parser.parse_data(data, altrep_constructor_dict=sequences)
+            classes["data.frame"] = data_frame
+            return rdata.conversion.convert(parsed, classes, default_encoding="utf-8")
+        except InputError:
+            raise
+        except (NotImplementedError, AssertionError, ValueError) as error:
+            raise InputError(
+                "The R file is damaged, or holds functions or raw vectors, which cannot be read. "
+                "Save the table alone with saveRDS; an old SummarizedExperiment needs updateObject."
+            ) from error
 
 
 def _may_be_table(item: Any) -> bool:
@@ -105,8 +121,7 @@ def _slot(item: Any, *path: str) -> Any:
 
 
 def _summarized_experiment(item: Any) -> tuple[Mapping[str, Any], pd.DataFrame, Any]:
-    holder = _slot(item, "assays", ".xData") or item.assays  # an environment before 2019
-    assays = _slot(holder, "data", "listData") or _slot(holder, ".->data", "listData") or {}
+    assays = _slot(item, "assays", "data", "listData") or {}
     if not isinstance(assays, Mapping):
         assays = {str(at + 1): assay for at, assay in enumerate(assays)}
     fields = _vectors(dict(item.colData.listData or {}))

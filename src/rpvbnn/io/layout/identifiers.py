@@ -69,11 +69,9 @@ def take_ids(
         first = range(min(3, block.body.shape[1]) if samples else 0)
         texts = {at: block.body.column_texts(at) for at in [*candidates[:_MANY_LEVELS], *first]}
         matches = dict(zip(texts, count_samples(samples, [*texts.values()]), strict=True))
+        has_key = any(matches.get(at) for at in suspects)
         for at in set(texts) - set(candidates):
-            is_key = matches[at] == len(set(texts[at])) == len(texts[at]) and at not in kept
-            matches[at] *= is_key and not any(
-                matches[other] for other in suspects if other in texts
-            )
+            matches[at] *= not has_key and at not in kept and _are_among(texts[at], samples[0])
         chosen = sorted(
             (at for at in texts if at in suspects or matches[at]),
             key=lambda at: (
@@ -101,11 +99,16 @@ def take_ids(
 def count_samples(samples: Sequence[Sequence[str]], candidates: list[list[str]]) -> list[int]:
     """How many ids each list shares with the labels file's column that suits it best."""
     # Only the likeliest column may be shortened to fit: the others are often counters.
-    strict = range(len(candidates))
-    counts = [
-        count_matches(c, candidates, strict if at else ()) for at, c in enumerate(samples[:8])
-    ]
-    return np.max([[0] * len(candidates), *counts], axis=0).tolist()
+    most = np.zeros(len(candidates), dtype=int)
+    for at, ids in enumerate(samples[:8]):
+        most = np.maximum(most, count_matches(ids, candidates, range(len(candidates) * bool(at))))
+        if 2 * most.max(initial=0) > len(ids):
+            break
+    return most.tolist()
+
+
+def _are_among(texts: list[str], ids: Sequence[str]) -> bool:
+    return len({*texts} & {*ids}) > 0.8 * len(texts) > 2
 
 
 def _suspects(block: Block, kept: set[int], has_ids: bool, notes: list[str]) -> list[int]:
