@@ -66,7 +66,7 @@ class Grid:
         return self._gather(self.all_kinds)
 
     def numbers(self) -> np.ndarray:
-        """A copy of the numbers, (rows, columns)."""
+        """The numbers, (rows, columns); not always a copy."""
         return self._gather(self.all_numbers)
 
     def select(self, rows: Selection = slice(None), columns: Selection = slice(None)) -> Self:
@@ -117,8 +117,8 @@ class Grid:
     def _gather(self, cells: np.ndarray) -> np.ndarray:
         rows, columns = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
         rows = self._split(rows)[0]
-        if len(columns) and (np.diff(columns) == 1).all():  # slices copy far faster
-            picked = cells[rows, columns[0] : columns[-1] + 1]
+        if len(columns) and (np.diff(columns) == 1).all():  # slices need no copy
+            picked = cells[_as_slice(rows), columns[0] : columns[-1] + 1]
         else:
             picked = cells[np.ix_(rows, columns)]
         return picked.T if self.transposed else picked
@@ -193,6 +193,10 @@ class Block:
         """The block with some columns as annotations, which are never features."""
         moved = {self.name(at): self.body.column_texts(at) for at in columns if self.name(at)}
         return replace(self.without(columns), annotations=self.annotations | moved)
+
+
+def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    return slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
 
 
 def _pick(texts: list[str], positions: np.ndarray) -> list[str]:

@@ -71,7 +71,7 @@ def match_names(
 
     With `samples`, several barcodes may share their patient's entry.
     """
-    position = {name: at for at, name in enumerate(present)}
+    position = {name: at for at, name in enumerate(present if wanted else ())}
     match = Match(np.array([position.get(name, -1) for name in wanted], dtype=np.intp))
     seekers = np.flatnonzero(match.found < 0).tolist()
     if not seekers or not present:

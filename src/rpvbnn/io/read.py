@@ -63,6 +63,7 @@ def read_table(
     with _reading(path):
         data = read_bytes(Path(path).expanduser(), options)
         block, (dialect, _, is_sure) = read_block(data, options, known, notes)
+        del data
         block = arrange(block, dialect, options, known, notes)
         clues = Clues(known, habit=dialect.orientation, is_sure=is_sure)
         if label_file is not None:

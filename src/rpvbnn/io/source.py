@@ -5,7 +5,6 @@ import io
 import zipfile
 from pathlib import Path
 
-import chardet
 from xopen import xopen
 
 from rpvbnn.errors import InputError
@@ -74,10 +73,13 @@ def open_zip(data: bytes, options: ReadOptions) -> zipfile.ZipFile:
 
 def to_utf8(data: bytes, options: ReadOptions, notes: list[str]) -> bytes:
     """Text in UTF-8, with no byte-order mark."""
-    telling = 1 << 16 if data.isascii() else len(data)
+    if options.encoding is None and data.isascii() and b"\0" not in data:
+        return data  # nothing to decode, and loading the detector would slow every read
+    import chardet
+
     encoding = (
         options.encoding
-        or chardet.detect(data, max_bytes=telling, include_encodings=_ENCODINGS)["encoding"]
+        or chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
     )
     if encoding is None:
         raise InputError(

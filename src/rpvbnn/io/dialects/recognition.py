@@ -90,7 +90,7 @@ def _top(cells: Grid | Block, options: ReadOptions) -> _Top:
         rows = sorted({0, *worded, *(row + 1 for row in worded)} & {*_wide_rows(kinds)})
         if options.header_row is not None:
             rows = [row for row in range(len(kinds)) if grid.position(row)[0] == options.header_row]
-        names = [text for row in rows[:2] for text in grid.row_texts(row)]
+        names = grid.row_texts(rows[0]) if rows else []
     edges = grid.select(columns=columns)
     texts = cache(lambda row: [names[at] for at in columns] if row < 0 else edges.row_texts(row))
     return _Top(grid, columns, texts, rows, names, is_turned)

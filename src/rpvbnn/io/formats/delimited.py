@@ -23,7 +23,7 @@ from rpvbnn.io.source import MEGABYTE, check_cells, check_size
 
 _BATCH_BYTES = 1 << 21
 _SAMPLE_CELLS = 5000
-_LINE_END = re.compile(rb"\r\n|\r|\n")
+_LINE_END = re.compile(rb"[\r\n](?:(?<=\r)\n)?")
 _QUOTED = re.compile(rb'"[^"]*"')
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w"\r\n])"?(?=[\r\n])')
 
@@ -94,14 +94,16 @@ def read_delimited(data: bytes, options: ReadOptions, notes: list[str], plain: b
     cells = _Cells(batches, np.cumsum(sizes) - sizes, lengths, np.cumsum(lengths) - lengths)
 
     notation = Notation.infer(cells.sample(), replace(options, separator=separator), notes)
-    numbers = np.full((height, width), np.nan)
+    numbers = np.empty((height, width))
+    numbers[lengths < width] = np.nan
     kinds = np.zeros((height, width), dtype=np.uint8)
     top = 0
     for batch, count in zip(batches, counts, strict=True):
         rows = slice(top, top + len(count))
-        filled = np.arange(width) < count[:, None]
+        filled = ... if count.min() == width else (np.arange(width) < count[:, None]).ravel()
         # First cells are often ids such as 12-3, which would spoil the batch's conversion.
-        numbers[rows][filled], kinds[rows][filled] = notation.parse(batch, np.cumsum(count) - count)
+        parsed = notation.parse(batch, np.cumsum(count) - count)
+        numbers[rows].reshape(-1)[filled], kinds[rows].reshape(-1)[filled] = parsed
         top += len(count)
     return Grid.whole(numbers, kinds, cells.lookup, lengths).blank(options.missing)
 

@@ -17,7 +17,7 @@ from rpvbnn.io.options import ReadOptions
 
 _PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"{_PLAIN}|[-+]?(?i:inf|infinity)")
-_NAME = re.compile(r"[A-Za-z]+[0-9].*")
+_NAME = r"^[A-Za-z]+[0-9]"
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([, '])[0-9]{3}(?:\1[0-9]{3})*(?:\.[0-9]+)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -104,15 +104,17 @@ class Notation:
             numbers = _convert(pointed, plain)
 
         kinds = np.full(len(cells), NUMBER, dtype=np.uint8)
-        if len(rest := np.flatnonzero(~plain)):
+        rest = np.flatnonzero(~plain)
+        if not self.missing:  # most of 60,000 names need no closer look
+            is_name = pc.match_substring_regex(cells.take(rest), _NAME).to_numpy(False)
+            kinds[rest[is_name]], rest = WORD, rest[~is_name]
+        if len(rest):
             coded = cells.take(rest).dictionary_encode()
             parsed = np.array([self._parse_one(text) for text in coded.dictionary.to_pylist()])
             numbers[rest], kinds[rest] = parsed[coded.indices.to_numpy()].T
         return numbers, kinds
 
     def _parse_one(self, cell: str) -> tuple[float, int]:
-        if _NAME.fullmatch(cell) and not self.missing:  # most of 60,000 names
-            return np.nan, WORD
         text = _tidy(cell)
         key = text.casefold()
         if not text:

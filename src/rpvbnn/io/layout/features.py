@@ -99,12 +99,14 @@ def _feature_names(block: Block, known: Sequence[str] | None, notes: Notes) -> l
         changes = examples(f"{names[at]} to {gene}" for at, gene in genes.items())
         notes.append(f"Gene names that Excel had turned into dates were changed back: {changes}.")
         names = [genes.get(at, name) for at, name in enumerate(names)]
-    if repeated := [name for name, copies in Counter(names).items() if copies > 1]:
+    unique = make_unique(names)
+    if unique != names:
+        repeated = [name for name, copies in Counter(names).items() if copies > 1]
         notes.warn(
             f"Repeated feature names got the endings .1, .2, ...: {examples(repeated)}. Only their "
             "order tells them apart, so it must be the same in every table (--id-column)."
         )
-    return make_unique(names)
+    return unique
 
 
 def _check_text_column(block: Block, at: int, name: str, index: pd.Index, lenient: bool) -> None:

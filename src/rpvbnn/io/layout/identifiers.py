@@ -115,20 +115,19 @@ def _suspects(block: Block, kept: set[int], has_ids: bool, notes: list[str]) -> 
     """The columns that identify rows and do not measure anything."""
     kinds = block.body.kinds
     is_text = (kinds == WORD).sum(axis=0) > (kinds == NUMBER).sum(axis=0)
-    named = {at for at, name in enumerate(block.names or ()) if _may_be_id(at, name, has_ids)}
+    # Id names have no digits, unlike most of the 60,000 names that this is asked about.
+    named = {
+        at
+        for at, name in enumerate(block.names or ())
+        if (not name[-1:].isdigit() or name[:7] == "Unnamed")
+        and (is_id_name(name) if name else at == 0 and not has_ids)
+    }
     first = set() if has_ids else {0}
     return [
         at
         for at in sorted({*np.flatnonzero(is_text).tolist(), *named, *first} - kept)
         if _identifies(block, at, at in named, at in first, notes)
     ]
-
-
-def _may_be_id(at: int, name: str, has_ids: bool) -> bool:
-    if not name:
-        return at == 0 and not has_ids
-    # Id names have no digits, unlike most of the 60,000 names that this is asked about.
-    return (not name[-1].isdigit() or name.startswith("Unnamed")) and is_id_name(name)
 
 
 def _identifies(block: Block, at: int, is_named: bool, is_first: bool, notes: list[str]) -> bool:

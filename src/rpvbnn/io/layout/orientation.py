@@ -106,8 +106,10 @@ def _genes_are_in_rows(
         if find_name(wanted, list(block.annotations), flag) is not None:
             return False, f"{wanted!r} has a value for each row"
         # A name that repeats down a column is a class, not a row.
-        lists = [*row_names.values(), block.margins]
-        if any([*map(fold, texts)].count(fold(wanted)) == 1 for texts in lists):
+        lists = [*row_names.values(), list(block.margins)]
+        if any(texts.count(wanted) == 1 for texts in lists) or any(
+            [*map(fold, texts)].count(fold(wanted)) == 1 for texts in lists
+        ):
             return True, f"{wanted!r} is a row"
 
     if clues.samples:
