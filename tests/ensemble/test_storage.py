@@ -14,6 +14,7 @@ from rpvbnn import InputError, RPVBNNClassifier
 from rpvbnn.ensemble.storage import load_model, save_model
 
 RELEASED = Path(__file__).parent / "format_1"
+FOOTER = "<footer>Written by rpvbnn 0.1.0.</footer>"
 
 
 @pytest.fixture
@@ -92,10 +93,10 @@ def test_another_programs_file_is_never_replaced(folder, tmp_path, name):
 
 def test_only_the_models_own_report_goes_with_it(folder):
     model, report = load_model(folder)[0], folder / "report.html"
-    report.write_text("<footer>Written by rpvbnn 0.1.0.</footer>")
-    save_model(model, folder, overwrite=True, report="second")
-    assert report.read_text() == "second"
-    save_model(model, folder, overwrite=True)
+    report.write_text(FOOTER)
+    save_model(model, folder, overwrite=True, report="second" + FOOTER)
+    assert report.read_text() == "second" + FOOTER
+    save_model(model, folder, overwrite=True, metadata={"third": True})
     assert not report.exists()
     report.write_text("mine")
     with pytest.raises(InputError, match=r"report\.html is no part"):
@@ -152,12 +153,13 @@ def test_a_save_killed_at_any_step_leaves_the_old_model_or_the_new(tmp_path):
     folder, rng, seen = tmp_path / "model", np.random.default_rng(0), set()
 
     def save(name):
-        save_model(models[name], folder, overwrite=True, metadata={"name": name}, report=name)
+        metadata, report = {"name": name}, name + FOOTER
+        save_model(models[name], folder, overwrite=True, metadata=metadata, report=report)
 
     def survivor():
         name, report = load_model(folder)[1]["name"], folder / "report.html"
         assert arrays[name] in contents(folder).values()
-        assert not report.exists() or report.read_text() == name
+        assert not report.exists() or report.read_text() == name + FOOTER
         return name
 
     for step in itertools.count():
@@ -173,7 +175,7 @@ def test_a_save_killed_at_any_step_leaves_the_old_model_or_the_new(tmp_path):
 
 @pytest.mark.parametrize("failing", range(3))
 def test_a_full_disk_leaves_the_folder_as_it_was(folder, monkeypatch, failing):
-    save_model(load_model(folder)[0], folder, overwrite=True, report="old")
+    save_model(load_model(folder)[0], folder, overwrite=True, report=FOOTER)
     before, calls = contents(folder), itertools.count()
 
     def fsync(descriptor):

@@ -4,7 +4,6 @@ Replacing `model.json` is the one step that changes the model. The other files w
 that end in its checksum, where a reader finds them too, and take their own names afterwards.
 """
 
-import hashlib
 import json
 import re
 from pathlib import Path
@@ -17,6 +16,7 @@ FORMAT = "rpvbnn-model"
 HEADER, ARRAYS, REPORT = "model.json", "arrays.safetensors", "report.html"
 FILES = (HEADER, ARRAYS, REPORT)
 _OUR_HEADER = re.compile(rf'\s*\{{\s*"format":\s*"{FORMAT}"'.encode())
+_OUR_REPORT = b"Written by rpvbnn "  # in its footer
 _WAITING = r"arrays\.[0-9a-f]{16}\.safetensors|report\.[0-9a-f]{16}\.html"
 _LEFTOVER = re.compile(rf"{_WAITING}|\.({_WAITING}|model\.json)\.[0-9a-f]{{12}}\.tmp")
 
@@ -56,15 +56,15 @@ def write_model(
     check_destination(folder, overwrite=overwrite, report=report is not None)
     folder.mkdir(parents=True, exist_ok=True)
     contents = {ARRAYS: arrays} | ({} if report is None else {REPORT: report.encode()})
-    header = header | {"report_sha256": None if report is None else _digest(contents[REPORT])}
     with locked(folder):
         check_destination(folder, overwrite=overwrite, report=report is not None)
         _settle(folder)  # after a writer that was killed
         try:
             for name, content in contents.items():
                 write_file(_waiting(folder, name, header), content, like=folder / name)
-            if _owns_report(folder):
-                (folder / REPORT).replace(_waiting(folder, REPORT, _header(folder)))
+            old = _header(folder)
+            if _owns_report(folder) and old.get("sha256") != header["sha256"]:
+                (folder / REPORT).replace(_waiting(folder, REPORT, old))
             write_file(folder / HEADER, json.dumps(header, indent=1) + "\n")
         finally:
             _settle(folder)
@@ -90,8 +90,8 @@ def _settle(folder: Path) -> None:
 
 def _waiting(folder: Path, name: str, header: dict[str, Any]) -> Path:
     stem, suffix = name.split(".")
-    checksums = json.dumps([header.get("sha256"), header.get("report_sha256")])
-    return folder / f"{stem}.{_digest(checksums.encode())[:16]}.{suffix}"
+    checksum = re.sub("[^0-9a-f]", "", str(header.get("sha256")))  # it comes from a file
+    return folder / f"{stem}.{checksum[:16]:0<16}.{suffix}"
 
 
 def _header(folder: Path) -> dict[str, Any]:
@@ -102,13 +102,5 @@ def _header(folder: Path) -> dict[str, Any]:
 
 
 def _owns_report(folder: Path) -> bool:
-    if not holds_model(folder) or not (folder / REPORT).is_file():
-        return False
-    header, content = _header(folder), (folder / REPORT).read_bytes()
-    if "report_sha256" in header:
-        return bool(header["report_sha256"] == _digest(content))
-    return b"<footer>Written by rpvbnn " in content  # version 1 kept no record
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    report = folder / REPORT
+    return holds_model(folder) and report.is_file() and _OUR_REPORT in report.read_bytes()

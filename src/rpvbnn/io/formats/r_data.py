@@ -80,7 +80,7 @@ def _load(data: bytes, options: ReadOptions) -> Any:
     def data_frame(columns: Any, attributes: Any) -> pd.DataFrame:
         if len(columns) < len(attributes.get("names", ())):  # the library would keep the last
             raise InputError("A data frame has columns of one name. Rename them with make.unique.")
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, column in dict(columns).items():
             if len(getattr(column, "shape", ())) == 2:  # spectra are often kept as one column
                 numbers, _, names = _matrix(column, options)
