@@ -181,6 +181,14 @@ def test_r_objects_and_assays_are_chosen_not_guessed(read):
     check(read(rds(summarized_experiment()), label="kind", matrix="two"), 2 * X)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["data frame", "DGEList"])
+def test_rs_na_is_an_ordinary_missing_value(read, kind):
+    content = R_FILES[kind]().replace(struct.pack(">d", 1.5), bytes.fromhex("7ff00000000007a2"))
+    features = read(content, label="kind").features.to_numpy()
+    assert_array_equal(features - 1, np.where(X == 1.5, np.nan, X - 1))
+
+
 def test_a_matrix_as_a_column_of_a_data_frame(read):
     features = read(rds(frame(NIR=r(X.ravel("F"), dim=[4, 3])))).features
     assert_array_equal(features, X)

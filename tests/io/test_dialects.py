@@ -340,6 +340,7 @@ def test_flags_override_the_dialect(read):
     assert list(read(maxquant(), id_column="Gene names").features)[:2] == ["ALB", "ALB.1"]
     renamed = maxquant().replace("Protein IDs", "Entry")
     assert_array_equal(read(renamed, dialect="maxquant").features, X)
+    assert_array_equal(read(maxquant(), drop=["Score", "REV__Z1"]).features, X)
     assert "SEX" in read(CASES["plink"].text, categorical="SEX").features
     with pytest.raises(InputError, match=r"'maxqant' is not known.*maxquant"):
         read(renamed, dialect="maxqant")
@@ -357,6 +358,7 @@ def test_a_tools_missing_labels(read):
     raw = lines("FID IID PAT MAT SEX PHENOTYPE rs1_A", *rows, separator=" ")
     for label in None, "PHENOTYPE", "6":
         assert list(read(raw, label=label, need_labels=True).labels) == codes[2:]
+    assert read(raw, known=["rs1_A"]).labels is None  # the model may be of another trait
     for corner, spelling in [
         ("id", "[Not Available]"),
         ("case_submitter_id", "not reported"),

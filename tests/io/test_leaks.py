@@ -53,5 +53,9 @@ def test_an_id_among_the_features(read, background, name, numbers):
 
 @pytest.mark.parametrize("background", BACKGROUNDS)
 def test_markers_and_covariates_get_no_warning(read, background):
-    covariates = {"age": rng.integers(20, 90, N), "sex": rng.choice(list("FM"), N)}
+    covariates = {
+        "age": rng.integers(20, 90, N),
+        "lipid": rng.integers(90, 300, N),
+        "sex": rng.choice(list("FM"), N),
+    }
     assert not warnings_on(read, background, **covariates)

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
         "method": args.method,
         "class_weight": args.class_weight,
         "missing": args.missing or [],
-        "dialect": args.dialect,
+        "dialect": args.dialect and args.dialect.lower(),
         "matrix": args.matrix,
     }
     save_model(model, args.out, overwrite=args.overwrite, metadata=metadata, report=report)

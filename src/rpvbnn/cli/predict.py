@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rpvbnn.ensemble.model import Ensemble, Prediction
 
 _FAR = 6  # standard deviations
+_TIMES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -111,9 +112,11 @@ def _warn_of_another_scale(model: "Ensemble", features: "pd.DataFrame") -> None:
         values = model.schema.encode(features)[:, scaler.columns]
         varies = ~np.isnan(values) & (scaler.deviation > 0)
         far = (varies & (abs(values - scaler.mean) > _FAR * scaler.deviation)).sum(axis=1)
-        size = (abs(values) / np.hypot(scaler.mean, scaler.deviation)).mean(axis=1, where=varies)
-    is_off = (2 * far > varies.sum(axis=1)) | (size > _FAR)
-    is_off |= np.median(size) < 1 / _FAR**2 and varies.sum(axis=1).min() >= _FAR
+    # In sparse counts most values are 0 on any scale, so the largest ones have to tell.
+    peaks = abs(values).max(axis=1, where=varies, initial=0)
+    usual = (varies * (abs(scaler.mean) + scaler.deviation)).max(axis=1)
+    is_off = (2 * far > varies.sum(axis=1)) | (peaks > _TIMES * usual)
+    is_off |= np.median(peaks) < np.median(usual) / _TIMES
     if is_off.any():
         warnings.warn(
             f"The values of {is_off.sum():,} of {len(values):,} samples lie far outside the "

@@ -15,7 +15,7 @@ from rpvbnn.io.labels import without_unknown
 from rpvbnn.io.matching import count_matches, match_names
 from rpvbnn.io.names import examples, find_column, find_name, fold
 from rpvbnn.io.notes import Notes
-from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
+from rpvbnn.io.options import GENES_IN_ROWS, NO_DIALECT, ReadOptions
 from rpvbnn.io.source import read_bytes, to_utf8
 from rpvbnn.io.vocabulary import is_id_name, is_label_name
 
@@ -144,7 +144,7 @@ def read_label_file(path: Path, options: ReadOptions, notes: Notes) -> LabelFile
     """Read a labels file. Its separator, encoding, header and dialect are inferred on their own."""
     own = ReadOptions(
         label=options.label,
-        dialect="none" if fold(options.dialect or "") == "none" else None,
+        dialect=NO_DIALECT if options.dialect == NO_DIALECT else None,
         sheet=options.labels_sheet,
         missing=options.missing,
         max_size_mb=options.max_size_mb,

@@ -10,7 +10,7 @@ from rpvbnn.io.notes import Notes
 
 _FIRST_LOOK = 32  # rows, after which few columns are left to look at in full
 _FEWEST_ROWS = 8
-_ID_NAME = re.compile(r".*(id|barcode|accession|[ _.](no|nr|number))", re.IGNORECASE)
+_ID_NAME = re.compile(r".*(?<!AC)ID|.*(?i:barcode|accession|(subj|pat|rand|lab)id)")
 
 
 def warn_of_leaks(features: pd.DataFrame, labels: pd.Series | None, notes: Notes) -> None:
@@ -87,10 +87,6 @@ def _ids(numbers: np.ndarray, names: pd.Index) -> np.ndarray:
     columns = np.flatnonzero(is_whole & (is_long | is_counter | is_named))
     distinct = 1 + (np.diff(np.sort(numbers[:, columns].T)) != 0).sum(axis=1)
     is_paired = is_long[columns] & (distinct <= 0.6 * len(numbers))  # a patient's, in each sample
-    recurs = (
-        ((is_outsized | is_named)[columns] | is_paired)
-        & (4 * distinct > len(numbers))
-        & (distinct > 3)
-    )
+    is_varied = (4 * distinct > len(numbers)) & (distinct > 3)
     counts = is_counter[columns] & (distinct == len(numbers)) & (is_rare or len(numbers) >= 20)
-    return columns[recurs | counts]
+    return columns[counts | (is_varied & ((is_outsized | is_named)[columns] | is_paired))]

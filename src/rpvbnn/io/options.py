@@ -7,6 +7,7 @@ from rpvbnn.errors import InputError
 
 SAMPLES_IN_ROWS = "samples-in-rows"
 GENES_IN_ROWS = "genes-in-rows"
+NO_DIALECT = "none"
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 
 _LISTS = ("drop", "categorical", "missing")
@@ -63,6 +64,7 @@ class ReadOptions:
                 f"--orientation must be {SAMPLES_IN_ROWS} or {GENES_IN_ROWS}, "
                 f"not {self.orientation!r}."
             )
+        object.__setattr__(self, "dialect", self.dialect and self.dialect.lower())
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
         if self.separator is not None:

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from rpvbnn.io.leaks import warn_of_leaks
 from rpvbnn.io.matching import patient_of
 from rpvbnn.io.names import find_column, find_name, fold, unknown_name
 from rpvbnn.io.notes import Notes
-from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
+from rpvbnn.io.options import GENES_IN_ROWS, NO_DIALECT, ReadOptions
 from rpvbnn.io.source import read_bytes
 from rpvbnn.io.table import Table
 
@@ -71,12 +72,13 @@ def read_table(
         block = orient(block, options, clues, notes)
         if options.dialect is None:
             refuse_long(block)
-        if dialect.alleles and known is not None:
+        if dialect.alleles and known is not None and block.names:
             block = count_alleles_alike(block, known, notes)
         features, labels, groups = _separate(block, dialect, label_file, clues, options, notes)
         if labels is None:
             _report_no_labels(block, options, need_labels, clues, notes)
-        groups = groups or _patients(features.ids or [], dialect, notes)
+        if groups is None and options.dialect != NO_DIALECT:
+            groups = _patients(features.ids or [], dialect, notes)
         table = _assemble(features, labels, groups, options, need_labels, known, notes)
         if known is None:
             warn_of_leaks(table.features, table.labels, notes)
@@ -111,7 +113,7 @@ def _separate(
     taken: list[int] = []
     wanted = block.label if options.label is None else options.label
     labels = _take(block, wanted, "--label", taken, by_number=label_file is None)
-    if labels is None and wanted is None and label_file is None and dialect.label:
+    if dialect.label and wanted is None and label_file is None and clues.features is None:
         usual = _take(block, dialect.label, "--label", taken, by_number=False)
         labels = usual if usual and 1 < len(set(usual.texts) - {""}) <= _MOST_CLASSES else None
     if labels:
@@ -135,7 +137,7 @@ def _separate(
     block = take_ids(block, taken, clues.features, clues.samples, options, notes)
     ids = block.ids or []
     for text in options.drop:
-        if fold(text) not in map(fold, header + ids):
+        if fold(text) not in map(fold, chain(header, ids, *notes.left_out.values())):
             raise unknown_name(text, header + ids, "--drop")
 
     if label_file is not None:
@@ -156,7 +158,7 @@ def _separate(
 def _patients(ids: list[str], dialect: Dialect, notes: Notes) -> _Column | None:
     """Groups of the samples whose barcodes name one patient, or that a tool lists twice."""
     patients = [patient_of(text) for text in ids]
-    if not all(ids) or len(set(patients)) == len(ids if dialect.name else set(ids)):
+    if not all(ids) or len(set(patients)) in (1, len(ids if dialect.name else set(ids))):
         return None
     notes.append(
         f"The {len(ids):,} samples' ids name {len(set(patients)):,} patients. A patient's samples "

@@ -11,8 +11,7 @@ import numpy as np
 from rpvbnn.errors import InputError
 from rpvbnn.io.dialects.dialect import Dialect, all_dialects, best_fit, compiled, fitting
 from rpvbnn.io.grid import EMPTY, NUMBER, WORD, Block, Grid
-from rpvbnn.io.names import fold
-from rpvbnn.io.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
+from rpvbnn.io.options import GENES_IN_ROWS, NO_DIALECT, SAMPLES_IN_ROWS, ReadOptions
 
 _ROWS, _EDGE = 300, 64  # where a header is looked for: the first rows, at either end
 
@@ -52,7 +51,7 @@ def recognise(cells: Grid | Block, options: ReadOptions) -> Recognition:
     """All dialects that fit the header which the earliest of them finds."""
     dialects = list(all_dialects().values())
     if options.dialect is not None:
-        names = [] if fold(options.dialect) == "none" else fold(options.dialect).split("+")
+        names = [] if options.dialect == NO_DIALECT else options.dialect.split("+")
         if not set(names) <= all_dialects().keys():
             raise InputError(
                 f"--dialect {options.dialect!r} is not known. Choose from none, "

@@ -60,7 +60,10 @@ def read_r(data: bytes, options: ReadOptions, notes: Notes) -> Block:
     matrix, rows, columns = _matrix(assays[choose(list(assays), "assay", wanted, notes)], options)
     ids = columns if pd.api.types.is_integer_dtype(samples.index) else samples.index
     names = rows if features is None else features
-    return annotated_block(matrix, ids, names, dict(samples.items()), options)
+    # R's NA is a NaN that makes NumPy warn at every sum.
+    return annotated_block(
+        np.where(np.isnan(matrix), np.nan, matrix), ids, names, dict(samples.items()), options
+    )
 
 
 def _load(data: bytes, options: ReadOptions) -> Any:
