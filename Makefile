@@ -53,8 +53,8 @@ $(BIN)/python:
 	$(BIN)/python -c "import rpvbnn; rpvbnn.RPVBNNClassifier(max_epochs=1).fit([[0], [1]], [0, 1])"
 	@touch $@
 
-.venv/.dev: EXTRAS := dev,joblib,slurm
-.venv/.all: EXTRAS := dev,joblib,slurm,ray,bench
+.venv/.dev: EXTRAS := dev,joblib,slurm,anndata,biom,r
+.venv/.all: EXTRAS := dev,joblib,slurm,anndata,biom,r,ray,bench
 .venv/.bench: EXTRAS := bench
 .venv/.dev .venv/.all .venv/.bench: .venv/.base
 	$(INSTALL) '.[$(EXTRAS)]'

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rpvbnn.atomic import write_file
 from rpvbnn.cli.destinations import checked_file, user_path
 from rpvbnn.cli.fit_options import add_fit_options, fit_settings
-from rpvbnn.cli.table_options import add_table_options
+from rpvbnn.cli.table_options import FILE_HELP, add_table_options
 from rpvbnn.errors import InputError
 from rpvbnn.methods import method_settings
 from rpvbnn.settings import Settings
@@ -23,9 +23,7 @@ _BASELINES = ("ridge", "lasso", "forest", "boosting", "vbnn")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", help="CSV, TSV, Excel, Parquet, MATLAB, NPZ, ARFF or GCT"
-    )
+    parser.add_argument("file", metavar="FILE", help=FILE_HELP)
     parser.add_argument(
         "--splits", type=int, default=5, metavar="N", help="how many splits (default: 5)"
     )

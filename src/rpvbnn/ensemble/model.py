@@ -92,7 +92,7 @@ class Ensemble:
     def predict(self, features: Features, accelerator: str = "auto") -> Prediction:
         """A DataFrame's columns are matched by name, an array's by position."""
         device = resolve_device(accelerator)
-        encoded = encode(self.schema, features)
+        encoded = encode(self.schema, features, self.findings.importances)
         step = max(1, _CELLS_AT_ONCE // encoded.shape[1])
         parts = []
         for start in range(0, len(encoded), step):
@@ -130,7 +130,9 @@ def draws_for(weight: float) -> int:
     return min(max(math.ceil(256 * weight), 8), 64)
 
 
-def encode(schema: FeatureSchema, features: Features) -> NDArray[np.floating]:
+def encode(
+    schema: FeatureSchema, features: Features, importances: NDArray[np.float64] | None = None
+) -> NDArray[np.floating]:
     """The numeric matrix (rows, encoded features), with NaN where a value is missing."""
     if isinstance(features, np.ndarray) and features.shape[1] != len(schema.names):
         raise InputError(
@@ -139,7 +141,7 @@ def encode(schema: FeatureSchema, features: Features) -> NDArray[np.floating]:
         )
     if isinstance(features, np.ndarray) and schema.named:
         features = pd.DataFrame(features, columns=list(schema.names), copy=False)
-    encoded = schema.encode(features) if isinstance(features, pd.DataFrame) else features
+    encoded = features if isinstance(features, np.ndarray) else schema.encode(features, importances)
     if np.isinf(encoded).any():
         row, column = np.argwhere(np.isinf(encoded))[0]
         name = schema.encoded_names[column]
