@@ -56,7 +56,7 @@ $(BIN)/python:
 	$(BIN)/python -c "import rpvbnn; rpvbnn.RPVBNNClassifier(max_epochs=1).fit([[0], [1]], [0, 1])"
 	@touch $@
 
-TESTED := dev,docs,joblib,slurm,tensorboard,optuna
+TESTED := dev,docs,joblib,slurm,tensorboard,optuna,anndata,biom,r
 .venv/.dev: EXTRAS := $(TESTED)
 .venv/.all: EXTRAS := $(TESTED),ray,bench
 .venv/.bench: EXTRAS := bench

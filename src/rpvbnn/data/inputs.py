@@ -38,7 +38,9 @@ class Inputs:
         return self.preprocessor.apply(encode(self.schema, features), dtype)
 
 
-def encode(schema: FeatureSchema, features: Features) -> NDArray[np.floating]:
+def encode(
+    schema: FeatureSchema, features: Features, importances: NDArray[np.float64] | None = None
+) -> NDArray[np.floating]:
     """The numeric matrix (rows, encoded features), with NaN where a value is missing."""
     if isinstance(features, np.ndarray) and features.shape[1] != len(schema.names):
         raise InputError(
@@ -47,7 +49,7 @@ def encode(schema: FeatureSchema, features: Features) -> NDArray[np.floating]:
         )
     if isinstance(features, np.ndarray) and schema.named:
         features = pd.DataFrame(features, columns=list(schema.names), copy=False)
-    encoded = schema.encode(features) if isinstance(features, pd.DataFrame) else features
+    encoded = features if isinstance(features, np.ndarray) else schema.encode(features, importances)
     if np.isinf(encoded).any():
         row, column = np.argwhere(np.isinf(encoded))[0]
         name = schema.encoded_names[column]

@@ -107,7 +107,7 @@ class Ensemble:
     def predict(self, features: Features, accelerator: str = "auto") -> Prediction:
         """A DataFrame's columns are matched by name, an array's by position."""
         device = resolve_device(accelerator)
-        encoded = encode(self.schema, features)
+        encoded = encode(self.schema, features, self.findings.importances)
         step = max(1, _CELLS_AT_ONCE // encoded.shape[1])
         parts = []
         for start in range(0, len(encoded), step):
