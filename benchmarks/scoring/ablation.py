@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.scoring.trials import Record, Trials, each_split
 from rpvbnn.data.splits import Splits
 from rpvbnn.ensemble.members import Member, MemberResult
-from rpvbnn.ensemble.metrics import score
+from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.settings import Settings
 from rpvbnn.training.pipeline import MemoryRunner, average, fit_ensemble

@@ -12,7 +12,7 @@ from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.images import load_images
 from rpvbnn.data.simulations import simulate
 from rpvbnn.ensemble.members import Member
-from rpvbnn.ensemble.metrics import score
+from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.ensemble.weights import weigh
 from rpvbnn.methods import method_settings
 from rpvbnn.training.assembly import assemble

@@ -5,6 +5,8 @@ defaults:
   - override /weighting: held_out
 
 preprocess:
+  views: [raw, log, rank, sample_rank, slope]
+  wild: 3.0
   clip: 4.0
 
 model:

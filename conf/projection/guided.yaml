@@ -1,1 +1,1 @@
-families: [principal, variance, supervised, ridge, sparse, rotation, principal_rotation]
+families: [principal, variance, supervised, ridge, sparse, rotation, principal_rotation, linear, linear_mid, linear_supervised, lasso]

@@ -26,16 +26,17 @@ from rpvbnn.parts import TARGET, Spec, with_names
 
 Activation = Literal["sigmoid", "tanh", "relu", "silu"]
 ACTIVATIONS: tuple[str, ...] = get_args(Activation)
+ViewName = Literal["raw", "log", "rank", "sample_rank", "slope"]
 
 _Flag = Annotated[bool, Strict(False)]
 _Share = Annotated[float, Field(ge=0, le=1)]
-_Families = Annotated[
-    tuple[str, ...],
-    Field(strict=False, min_length=1),
-    AfterValidator(lambda names: tuple(dict.fromkeys(names))),
-]
+_LIST = Field(strict=False, min_length=1)
 # Left out of the config until it is given, so that Hydra adds it with `+`.
 _Part = Annotated[Spec, Field(exclude_if=lambda spec: not spec)]
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
 
 
 class _Section(BaseModel):
@@ -55,10 +56,14 @@ class PreprocessSettings(_Section):
     scaling: Literal["standard", "center"] = "standard"
     clip: PositiveFloat | None = None
     screen: PositiveInt | None = None
+    views: Annotated[tuple[ViewName, ...], _LIST, AfterValidator(_distinct)] = ("raw",)
+    wild: PositiveFloat | None = None
+    panel: PositiveInt | None = None
+    covariates: Annotated[tuple[str | NonNegativeInt, ...], Strict(False)] = ()
 
 
 class ProjectionSettings(_OpenSection):
-    families: _Families = ("ternary",)
+    families: Annotated[tuple[str, ...], _LIST, AfterValidator(_distinct)] = ("ternary",)
     a: Annotated[float, Field(gt=0, lt=1)] = 0.3
 
 
@@ -94,6 +99,7 @@ class ElboSettings(_Section):
 class WeightingSettings(_Section):
     name: Literal["elbo", "equal", "held_out"] = "elbo"
     folds: Annotated[int, Field(ge=2)] = 5
+    isolate: _Flag = True
     prior: _Part = {}
 
 
@@ -169,10 +175,11 @@ class Settings(_Section):
                 raise InputError(no_such_setting(f"{name}.{next(iter(extras))}"))
         return settings
 
-    def model_in(self, stage: int) -> ModelSettings:
-        """The second stage may have a width of its own."""
+    def model_in(self, stage: int, linear: bool = False) -> ModelSettings:
+        """The second stage may have a width of its own, and a linear member no hidden layer."""
         hidden = self.averaging.refit_hidden
-        return self.model.model_copy(update={"hidden": hidden} if stage == 2 and hidden else {})
+        changes = {"hidden": hidden} if stage == 2 and hidden else {}
+        return self.model.model_copy(update=changes | ({"depth": 0} if linear else {}))
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -51,7 +51,8 @@ def write_table(path):
 def names():
     estimator = rpvbnn.RPVBNNClassifier
     fitted = estimator(max_epochs=1).fit([[0], [1]], [0, 1])
-    methods = [name for name in vars(estimator) if name == "__init__" or name[0] != "_"]
+    ours = [kind for kind in estimator.__mro__ if kind.__module__.startswith("rpvbnn")]
+    methods = [n for kind in ours for n in vars(kind) if n == "__init__" or n[0] != "_"]
     return {
         "package": rpvbnn.__all__,
         "attributes": [name for name in vars(fitted) if name[0] != "_"],

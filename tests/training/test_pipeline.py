@@ -5,7 +5,7 @@ import torch
 from rpvbnn import InputError
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.simulations import simulate
-from rpvbnn.ensemble.metrics import score
+from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.methods import method_settings
 from rpvbnn.nn.architecture import sample_outputs
 from rpvbnn.training.pipeline import MemoryRunner, average, fit_ensemble

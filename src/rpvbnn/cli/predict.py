@@ -147,7 +147,7 @@ def _score(model: "Ensemble", prediction: "Prediction", labels: "pd.Series") -> 
     import numpy as np
 
     from rpvbnn.cli.printing import score_line
-    from rpvbnn.ensemble.metrics import score
+    from rpvbnn.likelihoods.class_scores import score
     from rpvbnn.io.cells import cell_text
     from rpvbnn.io.names import examples, fold
 

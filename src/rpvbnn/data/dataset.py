@@ -1,16 +1,17 @@
 """Labelled rows, and their division into training and test rows or into folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from rpvbnn.data.blocks import Matrix
 from rpvbnn.errors import InputError
 from rpvbnn.seeds import generator
 
-Features: TypeAlias = pd.DataFrame | NDArray[np.floating]
+Features: TypeAlias = pd.DataFrame | Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,18 +19,44 @@ class Dataset:
     features: Features  # (rows, features)
     labels: NDArray[Any]  # (rows,)
     groups: NDArray[Any] | None = None  # (rows,); a group is never divided
+    batches: NDArray[Any] | None = None  # (rows,): the cohort, site or run that measured each
+    task: str = "classification"  # a key of `likelihoods.TASKS`
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def names(self) -> NDArray[Any]:
+        """The samples': a table's index, or row numbers from 1."""
+        if isinstance(self.features, pd.DataFrame):
+            return np.array([str(name) for name in self.features.index], dtype=object)
+        return np.arange(1, len(self) + 1)
+
+    @property
+    def strata(self) -> NDArray[np.int64]:
+        from rpvbnn.likelihoods import TASKS  # which imports torch
+
+        return TASKS[self.task].strata(self.labels)
+
     def take(self, rows: NDArray[np.integer]) -> Self:
         table = self.features
-        features = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-        groups = None if self.groups is None else self.groups[rows]
-        return type(self)(features, self.labels[rows], groups)
+        return replace(
+            self,
+            features=table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows],
+            labels=self.labels[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            batches=None if self.batches is None else self.batches[rows],
+        )
 
     def split(self, test_size: float, seed: int, purpose: str = "testing") -> tuple[Self, Self]:
-        """Stratified (training, test) rows. A class of one row, or one group, stays in training."""
+        """Stratified (training, test) rows."""
+        train, test = self.split_rows(test_size, seed, purpose)
+        return self.take(train), self.take(test)
+
+    def split_rows(
+        self, test_size: float, seed: int, purpose: str = "testing"
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The positions of those rows. A class of one row, or one group, stays in training."""
         from sklearn.model_selection import train_test_split
 
         if not 0 < test_size < 1:
@@ -41,15 +68,17 @@ class Dataset:
                 shared, test_size=test_size, stratify=strata[shared], random_state=seed
             )
         except ValueError as error:
+            classes = self.task == "classification"
             raise InputError(
-                f"{len(strata)} {'rows' if self.groups is None else 'groups'} in "
-                f"{len(set(strata))} classes are too few to set {test_size:.0%} aside for "
-                f"{purpose}. Check that the label is a class, or merge rare classes."
+                f"{len(strata)} {'rows' if self.groups is None else 'groups'}"
+                + f" in {len(set(strata))} classes" * classes
+                + f" are too few to set {test_size:.0%} aside for {purpose}."
+                + " Check that the label is a class, or merge rare classes." * classes
             ) from error
         if self.groups is None:
-            return self.take(np.r_[train, np.setdiff1d(units, shared)]), self.take(test)
+            return np.r_[train, np.setdiff1d(units, shared)], test
         held = np.isin(units, test)
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+        return np.flatnonzero(~held), np.flatnonzero(held)
 
     def folds(self, count: int, seed: int) -> NDArray[np.int64]:
         """Each row's fold. Classes are dealt out evenly, even those with fewer rows than folds."""
@@ -59,11 +88,16 @@ class Dataset:
         return (np.argsort(order) % count)[units]
 
     def _units(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Each row's group number, and each group's commonest class."""
-        codes = np.unique(self.labels, return_inverse=True)[1]
+        """Each row's group number, and each group's commonest stratum."""
+        codes = self.strata
         if self.groups is None:
             return np.arange(len(codes)), codes
-        units = pd.factorize(self.groups, use_na_sentinel=False)[0]
+        units = numbered(self.groups)
         counts = np.zeros((units.max() + 1, codes.max() + 1), dtype=np.int64)
         np.add.at(counts, (units, codes), 1)
         return units, counts.argmax(1)
+
+
+def numbered(values: NDArray[Any]) -> NDArray[np.int64]:
+    """Equal values get equal numbers, from 0 in the order in which they first appear."""
+    return pd.factorize(values, use_na_sentinel=False)[0]

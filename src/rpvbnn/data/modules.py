@@ -15,9 +15,11 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from rpvbnn.data import images
+from rpvbnn.data.blocks import dense
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.inputs import Inputs
 from rpvbnn.data.labelled import to_dataset
+from rpvbnn.data.preprocessing import Preprocessor
 from rpvbnn.data.simulations import simulate
 from rpvbnn.data.splits import TEST_SIZE, Source, Splits
 from rpvbnn.errors import AbsentDataError, InputError
@@ -74,7 +76,7 @@ class RowsDataModule(pl.LightningDataModule, ABC):
     @property
     def features(self) -> int:
         """The width of x."""
-        return len(self._prepared[1].preprocessor.columns)
+        return len(self._prepared[1].measured)
 
     @property
     def classes(self) -> int:
@@ -91,14 +93,16 @@ class RowsDataModule(pl.LightningDataModule, ABC):
         return self._loader(self.splits.test)
 
     @cached_property
-    def _prepared(self) -> tuple[Categorical, Inputs]:
+    def _prepared(self) -> tuple[Categorical, Inputs, Preprocessor]:
         train = self.splits.train
         likelihood = Categorical.learn(train.labels, None)[0]
-        return likelihood, Inputs.learn(train.features, PreprocessSettings(scaling=self.scaling))[0]
+        inputs, settings = Inputs.learn(train.features), PreprocessSettings(scaling=self.scaling)
+        return likelihood, inputs, Preprocessor.learn(inputs.encode(train.features), settings)
 
     def _loader(self, rows: Dataset, shuffle: bool = False) -> DataLoader[Any]:
-        likelihood, inputs = self._prepared
-        arrays = inputs.scaled(rows.features, np.float32), likelihood.encode(rows.labels)
+        likelihood, inputs, scaler = self._prepared
+        x = scaler.apply(dense(inputs.encode(rows.features)), np.float32)
+        arrays = x, likelihood.encode(rows.labels)
         dataset = TensorDataset(*map(torch.from_numpy, arrays))
         return DataLoader(dataset, self.batch_size or len(rows), shuffle=shuffle)
 

@@ -1,16 +1,16 @@
-"""Imputation, scaling and FAIR screening, all learnt from the training rows."""
+"""Imputation and scaling, learnt from the training rows."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from rpvbnn.data.blocks import Matrix, column_blocks, dense, row_blocks
 from rpvbnn.errors import InputError
 from rpvbnn.settings import PreprocessSettings
 
-_CELLS_AT_ONCE = 1 << 22
+_TAIL, _LEAST_ROWS = 0.025, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,53 +24,55 @@ class Preprocessor:
     limit: NDArray[np.float64]  # (kept,): how far from 0 a scaled value may lie
 
     @classmethod
-    def learn(
-        cls,
-        x: NDArray[np.floating],
-        separation: Callable[[NDArray[np.floating]], NDArray[np.float64]],
-        settings: PreprocessSettings,
-    ) -> Self:
-        """Screening keeps the columns to which `separation` gives the highest scores."""
-        moments = [_moments(x[:, block]) for block in column_blocks(x)]
+    def learn(cls, x: Matrix, settings: PreprocessSettings) -> Self:
+        moments = [_moments(dense(x[:, block]), settings.wild) for block in column_blocks(x)]
         mean, deviation = np.concatenate(moments, axis=1)
         if not np.isfinite(mean + deviation).all():
             column = np.flatnonzero(~np.isfinite(mean + deviation))[0] + 1
             raise InputError(f"Feature {column} has infinite or huge values; mark them as missing.")
-        varies = deviation > 0
         if settings.scaling == "standard":
             scale = deviation
         else:
             scale = np.full_like(deviation, np.sqrt(np.mean(deviation**2)))
-        factor = np.divide(1, scale, out=np.zeros_like(scale), where=varies)
+        factor = np.divide(1, scale, out=np.zeros_like(scale), where=deviation > 0)
         limit = np.full_like(factor, settings.clip or np.inf)
-        whole = cls(np.arange(x.shape[1]), mean, deviation, factor, limit)
-        if settings.screen is None or settings.screen >= x.shape[1]:
-            return whole
-        scaled = whole.apply(x, np.float32)
-        scores = np.concatenate([separation(scaled[:, block]) for block in column_blocks(scaled)])
-        keep = np.sort(np.argsort(-scores, kind="stable")[: settings.screen])
-        return cls(keep, mean[keep], deviation[keep], factor[keep], limit[keep])
+        return cls(np.arange(x.shape[1]), mean, deviation, factor, limit)
+
+    def keeping(self, kept: NDArray[np.int64]) -> Self:
+        """Only these of its outputs, in this order."""
+        return type(self)(**{name: array[kept] for name, array in vars(self).items()})
 
     def apply(self, x: NDArray[np.floating], dtype: DTypeLike) -> NDArray[np.floating]:
         out = np.empty((len(x), len(self.columns)), dtype=dtype)
-        for block in column_blocks(out):
-            values = x.take(self.columns[block], axis=1)
-            scaled = (values - self.mean[block]) * self.factor[block]
+        everything = np.array_equal(self.columns, np.arange(x.shape[1]))
+        for block in row_blocks(out, 1 << 16):  # few enough to stay in the cache
+            scaled = (x[block] if everything else x[block].take(self.columns, axis=1)) - self.mean
+            scaled *= self.factor
             scaled[np.isnan(scaled)] = 0
-            out[:, block] = scaled.clip(-self.limit[block], self.limit[block])
+            out[block] = np.minimum(np.maximum(scaled, -self.limit, out=scaled), self.limit)
         return out
 
 
-def column_blocks(x: NDArray[np.floating]) -> Iterator[slice]:
-    """Slices of columns, each small enough to copy in float64."""
-    width = max(1, _CELLS_AT_ONCE // max(len(x), 1))
-    return (slice(start, start + width) for start in range(0, x.shape[1], width))
+def wildness(x: NDArray[np.floating]) -> NDArray[np.floating]:
+    """How far each cell lies outside the central 95% of its column, in widths of that range.
+
+    It is 0 where the range says nothing: in a short table, or a column that is mostly one value.
+    """
+    ordered, count = np.sort(x, axis=0), (~np.isnan(x)).sum(0)
+    tail, columns = np.ceil(_TAIL * count).astype(np.intp).clip(max=len(x) - 1), np.arange(x.shape[1])
+    low, high = ordered[tail, columns], ordered[np.maximum(count - 1 - tail, 0), columns]
+    varied = ordered[count // 4, columns] < ordered[count * 3 // 4, columns]
+    with np.errstate(all="ignore"):
+        width = np.where(varied & (count >= _LEAST_ROWS), high - low, np.inf)
+        return np.fmax(np.maximum(low - x, x - high) / width, 0)
 
 
-def _moments(block: NDArray[np.floating]) -> NDArray[np.float64]:
-    """The mean and deviation of the values present. Shape (2, columns)."""
+def _moments(block: NDArray[np.floating], wild: float | None) -> NDArray[np.float64]:
+    """The mean and deviation of the values that are present, and not wild. Shape (2, columns)."""
     values = np.ascontiguousarray(block, dtype=np.float64)
     present = ~np.isnan(values)
+    if wild is not None:
+        present &= wildness(values) <= wild
     count = np.maximum(present.sum(0), 1)
     with np.errstate(over="ignore", invalid="ignore"):
         mean = values.sum(0, where=present) / count

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ _SCALE_PRIOR_SD = 0.5
 # With few rows, much of one candidate's lead over another is luck, so it counts for only a third.
 _TEMPERING = 1 / 3
 _BOOTSTRAPS = 1000
+_CELLS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +45,11 @@ def rank_candidates(
     """
     likelihood, folds = targets.likelihood, targets.folds
     scores = np.stack([targets.log_scores(_predictive(z, _SCALES, likelihood)) for z in outputs])
-    scores = scores * targets.scoring_weights  # (candidates, scales, rows)
-    # Every family has the same prior mass, however many dimensions it tries.
-    sizes = Counter(candidate.family for candidate in candidates)
-    prior = -np.log([sizes[candidate.family] for candidate in candidates])
+    evidence = targets.scoring_weights
+    scores = scores * evidence  # (candidates, scales, rows)
+    # Every view's family has the same prior mass, however many dimensions it tries.
+    sizes = Counter(candidate.kind for candidate in candidates)
+    prior = -np.log([sizes[candidate.kind] for candidate in candidates])
     if dim_prior is None:
         dim_prior = -np.log([candidate.dim for candidate in candidates])
     else:
@@ -54,14 +57,16 @@ def rank_candidates(
     held_out = np.zeros(_predictive(outputs[0], _SCALES[:1], likelihood).shape[1:])
     for fold in np.unique(folds):
         unseen = folds == fold
-        weights, picks = _fit(scores @ ~unseen, prior)
+        weights, picks = _fit(likelihood.pooled(scores @ ~unseen, float(evidence @ ~unseen)), prior)
         for z, weight, pick in zip(outputs, weights, picks, strict=True):
-            held_out[unseen] += (
-                weight * _predictive(z[:, unseen], _SCALES[[pick]], likelihood, torch.float64)[0]
-            )
-    weights, picks = _fit(scores.sum(-1), prior)
+            own = _predictive(z[:, unseen], _SCALES[[pick]], likelihood, torch.float64)
+            held_out[unseen] += weight * own[0]
+    pooled = partial(likelihood.pooled, rows=float(evidence.sum()))
+    weights, picks = _fit(pooled(scores.sum(-1)), prior)
     best = scores[np.arange(len(picks)), picks]
-    return Ranking(weights, _SCALES[picks], -best.mean(1), _best_shares(best, dim_prior), held_out)
+    losses = -pooled(best.sum(1)) / max(evidence.sum(), 1e-12)
+    shares = _best_shares(pooled(best @ _resampled(targets.groups)), dim_prior)
+    return Ranking(weights, _SCALES[picks], losses, shares, held_out)
 
 
 def _predictive(
@@ -72,8 +77,8 @@ def _predictive(
 ) -> NDArray[np.floating]:
     """Shape (scales, rows, k), averaged over the draws."""
     z = torch.from_numpy(outputs).to(dtype)
-    means = [likelihood.predictive(likelihood.rescale(z, s)).mean(0) for s in scales.tolist()]
-    return torch.stack(means).numpy()
+    blocks = torch.tensor(scales).to(z).view(-1, 1, 1, 1).split(1 + _CELLS_AT_ONCE // z.numel())
+    return torch.cat([likelihood.predictive(likelihood.rescale(z, s)).mean(1) for s in blocks]).numpy()
 
 
 def _fit(
@@ -85,11 +90,14 @@ def _fit(
     return elbo_weights(prior + _TEMPERING * totals[np.arange(len(picks)), picks]), picks
 
 
-def _best_shares(
-    scores: NDArray[np.float64], log_prior: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """A Bayesian bootstrap of held-out log-likelihoods (candidates, rows)."""
+def _resampled(groups: NDArray[np.int64]) -> NDArray[np.float32]:
+    """Row weights (rows, bootstraps) of a Bayesian bootstrap of the groups."""
     rng = generator("bootstrap")
-    totals = [scores @ rng.exponential(size=scores.shape[1]) for _ in range(_BOOTSTRAPS)]
-    winners = (np.array(totals) + log_prior).argmax(1)
-    return np.bincount(winners, minlength=len(scores)) / _BOOTSTRAPS
+    draws = [rng.exponential(size=groups.max() + 1).astype(np.float32) for _ in range(_BOOTSTRAPS)]
+    return np.stack([draw[groups] for draw in draws], axis=1)
+
+
+def _best_shares(totals: NDArray[np.float64], log_prior: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How often each candidate wins, from log-likelihoods (candidates, bootstraps)."""
+    winners = (totals + log_prior[:, None]).argmax(0)
+    return np.bincount(winners, minlength=len(totals)) / _BOOTSTRAPS

@@ -1,9 +1,10 @@
-"""Which features the averaged classifier relies on, and how steadily."""
+"""Which features the averaged model relies on, and how steadily."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -12,20 +13,37 @@ from rpvbnn.likelihoods import Likelihood
 from rpvbnn.nn.architecture import Architecture
 from rpvbnn.nn.noise import seeded
 from rpvbnn.nn.sensitivity import input_gradients
+from rpvbnn.projections.base import Projection
+from rpvbnn.projections.basis import project_all
 
 _TOP_FEATURES = 20
 
 
-def sensitivity(
-    member: FittedMember, architecture: Architecture, likelihood: Likelihood, x: Tensor
+def sensitivities(
+    members: Sequence[tuple[FittedMember, Architecture]], likelihood: Likelihood, x: Tensor
+) -> Iterator[tuple[NDArray[np.float64], Tensor]]:
+    """For each member at its mean weights, on rows `x` (rows, features) that they all take.
+
+    Yields the root mean square slope along each feature, and the mean gradient (k, dim).
+    """
+    projected = project_all((member.projection for member, _ in members), x)
+    for (member, architecture), inputs in zip(members, projected, strict=True):
+        network = architecture.restore(member.posterior).to(x)
+        with seeded(member.posterior.seed):
+            gradients = input_gradients(
+                lambda z, net=network: likelihood.contrasts(likelihood.link(net(z))), inputs
+            )
+        sizes = member.projection.squared_slopes(x, gradients).sqrt().numpy()
+        yield sizes, gradients.sum(1) / len(x) ** 0.5
+
+
+def mean_slopes(
+    projections: Sequence[Projection], gradients: Sequence[Tensor], features: int
 ) -> NDArray[np.float64]:
-    """The root mean square slope along each feature of `x` (rows, features), at mean weights."""
-    network = architecture.restore(member.posterior).to(x)
-    with seeded(member.posterior.seed):
-        gradients = input_gradients(
-            lambda z: likelihood.contrasts(likelihood.link(network(z))), member.projection.apply(x)
-        )
-    return member.projection.squared_slopes(x, gradients).sqrt().numpy()
+    """The sum (k, features) of gradients (k, dim), carried back at the average sample."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = gradients[0].new_zeros(len(gradients[0]), features, requires_grad=True)
+        return torch.autograd.grad(list(project_all(projections, x)), x, gradients)[0].double().numpy()
 
 
 def stability(importances: Sequence[NDArray[np.float64]], features: int) -> NDArray[np.float64]:

@@ -22,19 +22,25 @@ class Member:
     dim: int
     replicate: int = 0
     fold: int | None = None  # the fold held out from it; None: it sees every training row
+    view: str = "raw"
 
     def seed(self, run_seed: int) -> int:
-        return derive_seed(run_seed, self.stage, self.family, self.dim, self.replicate, self.fold)
+        return derive_seed(run_seed, self.stage, self.kind, self.dim, self.replicate, self.fold)
+
+    @property
+    def kind(self) -> str:
+        """Its family, after its view unless that is the table as given."""
+        return self.family if self.view == "raw" else f"{self.view}.{self.family}"
 
     @property
     def name(self) -> str:
         fold = "" if self.fold is None else f"-f{self.fold}"
-        return f"s{self.stage}-{self.family}-d{self.dim}-r{self.replicate}{fold}"
+        return f"s{self.stage}-{self.kind}-d{self.dim}-r{self.replicate}{fold}"
 
     @property
     def order(self) -> tuple[int, int, str, int, int]:
         fold = -1 if self.fold is None else self.fold
-        return self.stage, self.dim, self.family, self.replicate, fold
+        return self.stage, self.dim, self.kind, self.replicate, fold
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,76 +1,56 @@
-"""The averaged classifier: everything needed to predict, and what the fit found."""
+"""The averaged model: everything needed to predict, and what the fit found."""
 
-import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from functools import cached_property
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
+from tqdm import tqdm
 
-from rpvbnn.data.dataset import Features
-from rpvbnn.data.inputs import encode
-from rpvbnn.data.preprocessing import Preprocessor
+from rpvbnn.data.batches import check_batches
+from rpvbnn.data.blocks import Matrix, row_blocks
+from rpvbnn.data.dataset import Features, numbered
+from rpvbnn.data.inputs import Inputs
+from rpvbnn.data.preparation import Preparation, large_batches
 from rpvbnn.data.schema import FeatureSchema
 from rpvbnn.devices import resolve_device
-from rpvbnn.ensemble.calibration import prediction_sets
-from rpvbnn.ensemble.evidence import credible_interval, effective_members
-from rpvbnn.ensemble.members import FittedMember
+from rpvbnn.ensemble.evidence import effective_members
+from rpvbnn.ensemble.findings import Findings
+from rpvbnn.ensemble.mixture import Component, Mixture
+from rpvbnn.ensemble.unusual import Reference
 from rpvbnn.likelihoods import Categorical, Likelihood
-from rpvbnn.nn.architecture import Architecture, sample_outputs
-from rpvbnn.projections.basis import project_all
+from rpvbnn.nn.architecture import Architecture
 from rpvbnn.settings import Settings
 
-_CELLS_AT_ONCE = 1 << 24
+_CELLS_AT_ONCE = 1 << 22
+_SECONDS_WITHOUT_A_BAR = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
-    fitted: FittedMember
-    weight: float
-    scale: float  # the inverse temperature
-    draws: int
+class Rows:
+    """New samples, as the numbers that a model reads."""
 
-
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """Predictions of the training rows by members that had not seen them."""
-
-    probabilities: NDArray[np.float64]  # (rows, classes)
-    labels: NDArray[np.int64]  # (rows,), as indices of the classes
+    x: Matrix  # (rows, encoded features)
+    aligned: tuple[NDArray[np.int64], ...] = ()  # the rows of each batch that is to be aligned
 
     @property
-    def own(self) -> NDArray[np.float64]:
-        """The probability that each row's own class got."""
-        return self.probabilities[np.arange(len(self.labels)), self.labels]
-
-
-@dataclass(frozen=True, eq=False)
-class Findings:
-    best_dim: int
-    neighborhood: tuple[int, int]
-    posterior: dict[int, float]  # over the dimensions tried in stage 1
-    members: pd.DataFrame  # the table of members.csv
-    curves: NDArray[np.float64]  # (members, points, 3): epoch, log-likelihood, KL
-    importances: NDArray[np.float64]  # (input features,), summing to 1
-    stability: NDArray[np.float64]  # (input features,)
-    held_out: HeldOut | None  # with held-out weights only
-    signal_found: bool | None  # whether those predictions beat the class frequencies
-
-    @property
-    def dim_interval(self) -> tuple[int, int]:
-        return credible_interval(self.posterior)
+    def is_aligned(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(self.x.shape[0]), np.concatenate([[], *self.aligned]))
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """Entropies are in nats; total = aleatoric + epistemic."""
+    """Uncertainties are the likelihood's: total = aleatoric + epistemic."""
 
-    probabilities: NDArray[np.float64]  # (rows, classes)
+    predictive: NDArray[np.float64]  # (rows, k): for classes, their probabilities
     total: NDArray[np.float64]  # (rows,)
     aleatoric: NDArray[np.float64]  # (rows,)
+    aligned: NDArray[np.bool_]  # (rows,)
 
     @property
     def epistemic(self) -> NDArray[np.float64]:
@@ -81,66 +61,109 @@ class Prediction:
 class Ensemble:
     settings: Settings
     likelihood: Likelihood
-    schema: FeatureSchema
-    preprocessor: Preprocessor
+    inputs: Inputs  # all columns of the training table
+    preparations: tuple[Preparation, ...]
     components: tuple[Component, ...]
     findings: Findings
+    reference: Reference = Reference()  # noqa: RUF009 (it is frozen)
+    panel: tuple[str, ...] | None = None  # the only features that it reads, in their order of entry
+    # Fitted on batches that were each aligned, for new batches that are.
+    for_batches: "Ensemble | None" = None
+    positive: int | None = None  # the class that the user named so
+    specificity: float | None = None  # with which that class is to be called
+
+    @property
+    def schema(self) -> FeatureSchema:
+        return self.inputs.schema
+
+    @cached_property
+    def needed(self) -> tuple[Inputs, NDArray[np.int64]]:
+        """The columns that prediction reads, and where their encoded ones lie among all."""
+        if self.panel is None:
+            return self.inputs, np.arange(len(self.schema.sources))
+        return self.inputs.narrowed(self.panel)
+
+    @property
+    def needed_importances(self) -> NDArray[np.float64]:
+        return self.findings.importances[np.unique(self.schema.sources[self.needed[1]])]
 
     @property
     def classes(self) -> NDArray[Any]:
         return cast(Categorical, self.likelihood).classes
 
     @property
-    def log_prior(self) -> NDArray[np.float64]:
-        return cast(Categorical, self.likelihood).log_prior
-
-    @property
-    def architecture(self) -> Architecture:
-        """That of the last stage, whose members these are."""
-        stage = int(self.findings.members["stage"].max())
-        return Architecture(self.settings.model_in(stage), self.likelihood.outputs)
-
-    @property
     def effective_members(self) -> float:
         return effective_members([component.weight for component in self.components])
 
-    def predict(self, features: Features, accelerator: str = "auto") -> Prediction:
-        """A DataFrame's columns are matched by name, an array's by position."""
-        device = resolve_device(accelerator)
-        encoded = encode(self.schema, features, self.findings.importances)
-        step = max(1, _CELLS_AT_ONCE // encoded.shape[1])
-        parts = []
-        for start in range(0, len(encoded), step):
-            # In float64, a row's result does not depend on the rows beside it.
-            x = self.preprocessor.apply(encoded[start : start + step], np.float64)
-            parts.append(self._average(torch.from_numpy(x).to(device)))
-        probabilities, total, aleatoric = (
-            torch.cat(tensors).cpu().numpy() for tensors in zip(*parts, strict=True)
-        )
-        return Prediction(probabilities, total, np.minimum(aleatoric, total))
+    @property
+    def view_weights(self) -> dict[str, float]:
+        """The heaviest first."""
+        views = [self.preparations[c.preparation].view.name for c in self.components]
+        weights = pd.Series([c.weight for c in self.components]).groupby(views).sum()
+        return weights.sort_values(ascending=False, kind="stable").to_dict()
 
-    def predict_set(self, probabilities: NDArray[np.float64], alpha: float) -> NDArray[np.bool_]:
-        held_out = self.findings.held_out
-        return prediction_sets(probabilities, held_out.own if held_out else None, alpha)
+    def architecture(self, linear: bool = False) -> Architecture:
+        """That of the last stage, whose members these are."""
+        stage = int(self.findings.members["stage"].max())
+        return Architecture(self.settings.model_in(stage, linear), self.likelihood.outputs)
 
-    def _average(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        likelihood, architecture = self.likelihood, self.architecture
-        mean_outputs = mixture = aleatoric = x.new_zeros(())
-        projected = project_all((c.fitted.projection for c in self.components), x)
-        for component, inputs in zip(self.components, projected, strict=True):
-            posterior = component.fitted.posterior
-            network = architecture.restore(posterior).to(x)
-            raw = sample_outputs(network, inputs, posterior.seed, component.draws)
-            outputs = likelihood.rescale(likelihood.link(raw), component.scale)
-            draws = likelihood.predictive(outputs)  # (draws, rows, k)
-            mean_outputs = mean_outputs + component.weight * outputs.mean(0)
-            mixture = mixture + component.weight * draws.mean(0)
-            aleatoric = aleatoric + component.weight * likelihood.uncertainty(draws).mean(0)
-        by_outputs = self.settings.averaging.rule == "logits"
-        predictive = likelihood.predictive(mean_outputs) if by_outputs else mixture
-        return predictive, likelihood.uncertainty(mixture), aleatoric
+    def rows(self, features: Features, batches: ArrayLike | None = None) -> Rows:
+        """A DataFrame's columns are matched by name, and an array's by position.
 
+        With a panel, an array holds all features, or the panel's followed by the covariates.
+        """
+        if self.panel is not None and not (isinstance(features, pd.DataFrame) and self.schema.named):
+            features = self._panel_of(features)
+        x = self.needed[0].encode(features, self.needed_importances)
+        if batches is None:
+            return Rows(x)
+        return Rows(x, tuple(large_batches(numbered(check_batches(batches, x.shape[0])))))
 
-def draws_for(weight: float) -> int:
-    """More posterior draws for the members that count for more."""
-    return min(max(math.ceil(256 * weight), 8), 64)
+    def predict(
+        self, rows: Features | Rows, accelerator: str = "auto", *, progress: bool = False
+    ) -> Prediction:
+        rows = rows if isinstance(rows, Rows) else self.rows(rows)
+        count, places, parts = rows.x.shape[0], [], []
+        bar = tqdm(total=count, unit=" rows", delay=_SECONDS_WITHOUT_A_BAR, disable=not progress)
+        with bar, torch.no_grad():
+            for _, mixture, place, prepared in self.pieces(rows, resolve_device(accelerator)):
+                parts.append([tensor.cpu().numpy() for tensor in mixture(prepared)])
+                places.append(place)
+                bar.update(len(place))
+        order = np.argsort(np.concatenate(places))
+        predictive, total, aleatoric = (np.concatenate(p)[order] for p in zip(*parts, strict=True))
+        return Prediction(predictive, total, np.minimum(aleatoric, total), rows.is_aligned)
+
+    def pieces(
+        self, rows: Rows, device: torch.device
+    ) -> Iterator[tuple["Ensemble", Mixture, NDArray[np.int64], dict[int, Tensor]]]:
+        """A few rows at a time: their model, its mixture, their places, and them prepared."""
+        alone = np.flatnonzero(~rows.is_aligned)
+        for places in [alone] * bool(len(alone)) + list(rows.aligned):
+            model = self if places is alone else self.for_batches or self
+            preparations, settings = model.preparations, model.settings
+            if places is not alone:
+                batch = rows.x[places]
+                preparations = tuple(p.aligned(batch, settings.preprocess) for p in preparations)
+            rule = settings.averaging.rule
+            mixture = Mixture(model.components, model.architecture, model.likelihood, rule, device)
+            for block in row_blocks(np.broadcast_to(0.0, (len(places), rows.x.shape[1])), _CELLS_AT_ONCE):
+                x = rows.x[places[block]]
+                prepared = (torch.from_numpy(p.apply(x, np.float64)) for p in preparations)
+                yield model, mixture, places[block], {i: t.to(device) for i, t in enumerate(prepared)}
+
+    def each(self, prediction: Prediction, of: Callable[[Self, Any], NDArray[Any]]) -> NDArray[Any]:
+        """`of(model, predictive)` for every row, from the model that predicted that row."""
+        result = of(self, prediction.predictive)
+        if self.for_batches is not None and (aligned := prediction.aligned).any():
+            result[aligned] = of(cast(Self, self.for_batches), prediction.predictive[aligned])
+        return result
+
+    def _panel_of(self, features: Features) -> Features:
+        names, wanted = self.schema.names, self.needed[0].schema.names
+        if features.shape[1] != len(names):
+            names = (*(self.panel or ()), *self.inputs.covariates)
+        if features.shape[1] != len(names):
+            return features  # for `encode` to refuse
+        places = pd.Index(names).get_indexer(pd.Index(wanted))
+        return features.iloc[:, places] if isinstance(features, pd.DataFrame) else features[:, places]

@@ -16,6 +16,7 @@ from rpvbnn.nn.posterior import Posterior
 from rpvbnn.parts import with_names
 from rpvbnn.projections.base import Projection
 from rpvbnn.projections.basis import Basis, BasisProjection
+from rpvbnn.projections.covariates import WithCovariates
 from rpvbnn.projections.custom import ModuleProjection
 from rpvbnn.projections.random import RandomProjection
 
@@ -27,6 +28,9 @@ def pack_member(fitted: FittedMember) -> tuple[dict[str, Any], Arrays]:
     projection, posterior = fitted.projection, fitted.posterior
     arrays: Arrays = {"mu": posterior.mu, "rho": posterior.rho}
     arrays |= {f"network.{name}": array for name, array in posterior.others.items()}
+    record: dict[str, Any] = {"seed": posterior.seed}
+    if isinstance(projection, WithCovariates):
+        projection, record["covariates"] = projection.inner, projection.count
     if isinstance(projection, RandomProjection):
         described = {"kind": "random", **asdict(projection)}
     elif isinstance(projection, BasisProjection):
@@ -34,7 +38,7 @@ def pack_member(fitted: FittedMember) -> tuple[dict[str, Any], Arrays]:
     else:
         described = {"kind": "module", **vars(projection)}
         arrays |= {f"projection.{name}": array for name, array in described.pop("state").items()}
-    return {"projection": with_names(described), "seed": posterior.seed}, arrays
+    return {"projection": with_names(described), **record}, arrays
 
 
 def unpack_member(
@@ -52,6 +56,8 @@ def unpack_member(
         projection = BasisProjection(basis_of(described.pop("basis")), **described)
     else:
         projection = ModuleProjection(**described, state=under("projection."))
+    if "covariates" in record:
+        projection = WithCovariates(projection, record["covariates"])
     weights = arrays["mu"], arrays["rho"], under("network.")
     return FittedMember(projection, Posterior(projection.dim, record["seed"], *weights))
 

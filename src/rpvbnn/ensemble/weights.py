@@ -15,6 +15,8 @@ from rpvbnn.errors import InputError
 from rpvbnn.parts import Spec
 from rpvbnn.settings import WeightingSettings
 
+Candidate = tuple[str, str, int]  # view, family, dimension
+
 
 @dataclass(frozen=True, eq=False)
 class WeightedStage:
@@ -25,7 +27,7 @@ class WeightedStage:
     scales: NDArray[np.float64]
     losses: NDArray[np.float64]  # held-out log-loss; NaN without held-out weights
     posterior: dict[int, float]
-    held_out: NDArray[np.float64] | None = None  # probabilities (rows, classes)
+    held_out: NDArray[np.float64] | None = None  # predictives (rows, k)
 
     @property
     def best_dim(self) -> int:
@@ -51,10 +53,10 @@ def weigh(
 
 
 def inherit(results: Sequence[MemberResult], first: WeightedStage) -> WeightedStage:
-    """Weights for refits on all rows: a family and dimension keeps what its folds earned."""
+    """Weights for refits on all rows: a candidate keeps what its folds earned."""
     results = sorted(results, key=lambda result: result.member.order)
     usable, earned = _usable(results), shares(first)
-    kinds = [(result.member.family, result.member.dim) for result in results]
+    kinds = [_candidate(result.member) for result in results]
     alive = [kind for kind, ok in zip(kinds, usable, strict=True) if ok]
     weights = usable * np.array([earned[kind][0] / max(alive.count(kind), 1) for kind in kinds])
     scales = np.array([earned[kind][1] for kind in kinds])
@@ -63,13 +65,17 @@ def inherit(results: Sequence[MemberResult], first: WeightedStage) -> WeightedSt
     )
 
 
-def shares(stage: WeightedStage) -> dict[tuple[str, int], tuple[float, float]]:
-    """The total weight and mean scale of each (family, dim) that has weight."""
-    totals: dict[tuple[str, int], NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
+def shares(stage: WeightedStage) -> dict[Candidate, tuple[float, float]]:
+    """The total weight and mean scale of each candidate that has weight."""
+    totals: dict[Candidate, NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
     for result, weight, scale in zip(stage.results, stage.weights, stage.scales, strict=True):
         if weight > 0:
-            totals[result.member.family, result.member.dim] += (weight, weight * scale)
+            totals[_candidate(result.member)] += (weight, weight * scale)
     return {kind: (float(w), float(ws / w)) for kind, (w, ws) in totals.items()}
+
+
+def _candidate(member: Member) -> Candidate:
+    return member.view, member.family, member.dim
 
 
 def _usable(results: Sequence[MemberResult]) -> NDArray[np.bool_]:

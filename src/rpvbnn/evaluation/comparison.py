@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.ensemble.metrics import majority_rate
+from rpvbnn.likelihoods.class_scores import majority_rate
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.errors import InputError
 from rpvbnn.evaluation.contenders import run_contender

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset, Features
-from rpvbnn.ensemble.metrics import score
+from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.errors import InputError
 from rpvbnn.evaluation.baselines import BASELINES

@@ -11,6 +11,11 @@ from torch import Tensor
 
 from rpvbnn.fused.schedule import Schedule
 from rpvbnn.fused.stack import FlatStack
+from rpvbnn.likelihoods import Categorical, Gaussian, Likelihood, Survival
+from rpvbnn.nn import sampled
+
+# The likelihoods that each device's engine has compiled in.
+COMPILED = {"cpu": (Categorical, Gaussian, Survival), "cuda": (Categorical,)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +23,9 @@ class ProjectedRows:
     """The rows that a stack is fitted on, on the stack's device."""
 
     inputs: Sequence[Tensor]  # a (rows, dim) float32 tensor for each member
-    labels: Tensor  # (rows,) int64
+    labels: Tensor  # the likelihood's targets: (rows,) int64 for classes
     weights: Tensor  # (rows,) float32
+    likelihood: Likelihood | None = None  # None for classes, whose number the layout gives
 
 
 class Engine(ABC):
@@ -34,6 +40,7 @@ class Engine(ABC):
         self, stack: FlatStack, moments: Tensor, rows: ProjectedRows, schedule: Schedule
     ) -> None:
         self.stack, self.moments, self.rows, self.schedule = stack, moments, rows, schedule
+        self.likelihood = rows.likelihood or Categorical.numbered(max(2, stack.layout.out_features))
 
     @abstractmethod
     def train(self, epochs: range) -> NDArray[np.float64]:
@@ -46,6 +53,14 @@ class Engine(ABC):
     @abstractmethod
     def kl(self) -> NDArray[np.float64]:
         """Shape (members,)."""
+
+    def outputs(self, member: int, inputs: Tensor, draws: range) -> Tensor:
+        """One member's last layer (draws, rows, width) for other rows (rows, dim)."""
+        posterior = self.stack.posterior(member)
+        network = self.stack.layout.network(posterior.dim, seed=0).to(inputs)
+        posterior.load_into(network)
+        with torch.no_grad(), sampled(network, posterior.seed, draws):
+            return network(inputs)
 
 
 def engine_for(device: torch.device) -> type[Engine]:

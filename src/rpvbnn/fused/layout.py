@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from torch import nn
 
 from rpvbnn.nn import BayesMLP, GaussianPrior
+from rpvbnn.nn.linear import INITIAL_BIAS_STD
 from rpvbnn.nn.mlp import plain_arguments
+from rpvbnn.nn.noise import initial_noise
+from rpvbnn.nn.posterior import Posterior
 
 
 class UnsupportedError(NotImplementedError):
@@ -70,6 +73,14 @@ class Layout:
 
     def size(self, dim: int) -> int:
         return self.layers(dim)[0].stop
+
+    def initial(self, dim: int, seed: int, rho: float) -> Posterior:
+        """That of `network(dim, seed=seed, init_rho=rho)`, without the time to build it."""
+        scale = np.full(self.size(dim), INITIAL_BIAS_STD)
+        for layer in self.layers(dim):
+            scale[layer.start + layer.outputs : layer.stop] = layer.inputs**-0.5
+        mu = (initial_noise(seed, len(scale)).numpy() * scale).astype(np.float32)
+        return Posterior(dim, seed, mu, np.full_like(mu, rho))
 
     def prior_std(self, dim: int) -> NDArray[np.float64]:
         """Shape (size,)."""

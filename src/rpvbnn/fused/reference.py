@@ -12,7 +12,6 @@ from torch.optim.adam import adam
 
 from rpvbnn.fused.engine import Engine
 from rpvbnn.fused.schedule import ADAM_EPS, BETA_1, BETA_2
-from rpvbnn.likelihoods import Categorical
 from rpvbnn.nn import BayesMLP, sampled
 from rpvbnn.nn.posterior import assign, flatten, pad_stack, variational_parameters
 
@@ -75,8 +74,10 @@ class ReferenceEngine(Engine):
 
     def _fit(self, network: BayesMLP, rows: Tensor | slice, draws: range) -> Tensor:
         """Shape (draws, members)."""
-        likelihood = Categorical.numbered(max(2, self.stack.layout.out_features))
+        likelihood, total = self.likelihood, self.schedule.rows
         inputs = pad_stack([x[rows] for x in self.rows.inputs]).to(self.stack.mu)
         with sampled(network, self.stack.seeds, draws):
             by_row = likelihood.log_prob(likelihood.link(network(inputs)), self.rows.labels[rows])
-        return (by_row.double() * self.rows.weights[rows]).sum(-1)
+        share = by_row.shape[-1] / total
+        terms = (by_row.double() * self.rows.weights[rows]).sum(-1)
+        return share * likelihood.pooled(terms / share, total)

@@ -2,5 +2,9 @@
 
 from rpvbnn.likelihoods.base import Likelihood
 from rpvbnn.likelihoods.categorical import Categorical
+from rpvbnn.likelihoods.gaussian import Gaussian
+from rpvbnn.likelihoods.survival import Survival
 
-__all__ = ["Categorical", "Likelihood"]
+TASKS: dict[str, type[Likelihood]] = {kind.task: kind for kind in (Categorical, Gaussian, Survival)}
+
+__all__ = ["TASKS", "Categorical", "Gaussian", "Likelihood", "Survival"]

@@ -13,17 +13,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rpvbnn.errors import InputError
-from rpvbnn.likelihoods.base import Likelihood
+from rpvbnn.likelihoods.base import PERFECT_SEPARATION, Likelihood
+from rpvbnn.likelihoods.class_scores import score
 
 ClassWeight = Mapping[Any, float] | str | None
 
 _LEAST_PROBABILITY = 1e-12
-# Stands for the infinite statistic of a feature that is constant within each class.
-_PERFECT_SEPARATION = 1e12
 
 
 @dataclass(frozen=True, eq=False)
 class Categorical(Likelihood):
+    task = "classification"
+    headline = "auc"
+
     classes: NDArray[Any]
     log_prior: NDArray[np.float64]  # (classes,): their weighted frequencies in the training rows
 
@@ -44,6 +46,10 @@ class Categorical(Likelihood):
         weights = _row_weights(classes, codes, weighting)
         mass = np.bincount(codes, weights).clip(1e-9)
         return cls(classes, np.log(mass / mass.sum())), weights
+
+    @classmethod
+    def strata(cls, labels: NDArray[Any]) -> NDArray[np.int64]:
+        return np.unique(labels, return_inverse=True)[1]
 
     @property
     def outputs(self) -> int:  # type: ignore[override]
@@ -80,7 +86,7 @@ class Categorical(Likelihood):
         """The entropy, in nats."""
         return torch.special.entr(predictive).sum(-1)
 
-    def rescale(self, outputs: Tensor, scale: float) -> Tensor:
+    def rescale(self, outputs: Tensor, scale: float | Tensor) -> Tensor:
         """Temperature scaling, about the class frequencies."""
         log_prior = torch.tensor(self.log_prior).to(outputs)
         return log_prior + scale * (outputs - log_prior)
@@ -88,28 +94,56 @@ class Categorical(Likelihood):
     def contrasts(self, outputs: Tensor) -> Tensor:
         return (outputs - outputs.mean(-1, keepdim=True))[..., -self.outputs :]
 
+    def explained(self, predictive: Tensor, at: Tensor) -> Tensor:
+        """The log-odds of the second of two classes, or of the likeliest of more."""
+        chosen = at.argmax(-1) if self.outputs > 1 else torch.ones_like(at[..., 0]).long()
+        own = F.one_hot(chosen, len(self.classes))
+        odds = [(predictive * mask).sum(-1).clamp(min=1e-300) for mask in (own, 1 - own)]
+        return odds[0].log() - odds[1].log()
+
     def separation(self, x: NDArray[np.floating], targets: NDArray[Any]) -> NDArray[np.float64]:
         """Welch's t², or F beyond two classes (FAIR: Fan and Fan, 2008)."""
-        from scipy import stats
+        from scipy.stats import ttest_ind_from_stats
         from sklearn.feature_selection import f_classif
 
         present, counts = np.unique(targets, return_counts=True)
-        values = x.astype(np.float64)
+        values = x - x[0].astype(np.float64)  # a constant feature becomes exactly 0
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")  # of constant features
             if len(present) == 2 and counts.min() > 1:
-                one, other = (values[targets == c] for c in present)
-                scores = stats.ttest_ind(one, other, equal_var=False).statistic ** 2
+                classes = (values[targets == c] for c in present)
+                one, other = ((v.mean(0), v.std(0, ddof=1), len(v)) for v in classes)
+                scores = ttest_ind_from_stats(*one, *other, equal_var=False).statistic ** 2
             else:  # rounding can leave a perfect separator's variance just under 0
                 scores = np.abs(f_classif(values, targets)[0])
-        scores[np.ptp(values, axis=0) == 0] = 0
-        return np.nan_to_num(scores).clip(max=_PERFECT_SEPARATION)
+        return np.nan_to_num(scores).clip(max=PERFECT_SEPARATION)
 
     def regressands(self, targets: NDArray[Any]) -> NDArray[np.float32]:
         return np.eye(len(self.classes), dtype=np.float32)[targets]
 
-    def strata(self, targets: NDArray[Any]) -> NDArray[np.int64]:
-        return targets
+    def scores(
+        self, predictive: NDArray[np.float64], labels: NDArray[Any]
+    ) -> dict[str, float | None]:
+        return score(predictive, labels, self.classes)
+
+    def to_json(self) -> dict[str, Any]:
+        if self.classes.dtype.kind in "mMS":  # dates and bytes, which JSON lacks
+            values = self.classes.astype(str).tolist()
+        else:
+            values = [v.item() if isinstance(v, np.generic) else v for v in self.classes.tolist()]
+        if not all(isinstance(value, str | int | float) for value in values):
+            raise InputError("Only text, number and boolean labels can be saved; convert them.")
+        classes = {"values": values, "dtype": self.classes.dtype.str}
+        return {"classes": classes, "log_prior": self.log_prior.tolist()}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        classes = np.array(record["classes"]["values"], dtype=record["classes"]["dtype"])
+        return cls(classes, np.array(record["log_prior"]))
+
+    def units(self, targets: NDArray[Any], groups: NDArray[np.int64]) -> NDArray[np.int64]:
+        """A patient's tumour and normal tissue are no copies, so each class counts once."""
+        return pd.factorize(groups * len(self.classes) + targets)[0]
 
     def predictable(self, targets: NDArray[Any], folds: NDArray[np.int64]) -> NDArray[np.bool_]:
         """A class that lies in one fold is unknown to the fit that leaves it out."""

@@ -33,7 +33,10 @@ class Architecture:
 
     def restore(self, posterior: Posterior) -> nn.Module:
         """For prediction, which needs no prior, and so never builds one of the user's."""
-        network = self._build(posterior.dim, posterior.seed, None)
+        # A seed for our own network would only draw means that are about to be replaced.
+        seed = posterior.seed if self.model.extras else None
+        with seeded(posterior.seed):
+            network = self._build(posterior.dim, seed, None)
         with parts.blaming(f"The network {type(network).__name__} cannot take the saved weights"):
             posterior.load_into(network)
         return network.eval().requires_grad_(False)
@@ -43,7 +46,7 @@ class Architecture:
         """The settings that a network gets if it has a parameter of their name."""
         return {name: getattr(self.model, name) for name in ModelSettings.model_fields}
 
-    def _build(self, dim: int, seed: int, prior: Any) -> nn.Module:
+    def _build(self, dim: int, seed: int | None, prior: Any) -> nn.Module:
         make = parts.factory("model", self.model.extras or {parts.TARGET: BayesMLP})
         offers = self.offers | {"prior": GaussianPrior(self.model.prior_std)}
         with parts.blaming(f"model: {parts.name_of(make.func)} cannot be built"):
@@ -54,7 +57,7 @@ def build_network(
     make: Callable[..., Any] | nn.Module,
     dim: int,
     outputs: int,
-    seed: int,
+    seed: int | None,
     prior: Any = None,
     offers: dict[str, Any] | None = None,
 ) -> nn.Module:
@@ -80,7 +83,6 @@ def build_network(
     return network
 
 
-@torch.no_grad()
 def sample_outputs(network: nn.Module, inputs: Tensor, seed: int, draws: int) -> Tensor:
     """Outputs (draws, rows, width) for `inputs` (rows, dim).
 

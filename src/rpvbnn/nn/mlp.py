@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rpvbnn.errors import InputError
 from rpvbnn.nn.linear import DEFAULTS, INITIAL_BIAS_STD, BayesLinear, bayes_layers, unflatten
-from rpvbnn.nn.noise import INITIAL_DRAW, seeded, standard_normal
+from rpvbnn.nn.noise import initial_noise, seeded
 
 ACTIVATION_TYPES: dict[str, type[nn.Module]] = {
     "sigmoid": nn.Sigmoid,
@@ -99,8 +99,7 @@ class BayesMLP(nn.Module):
     def _draw_means(self, seed: int) -> None:
         """From the counter-based noise, which unlike PyTorch's is the same in every version."""
         means = [mu for layer in bayes_layers(self) for mu, _ in layer.posteriors()]
-        seeds, draw = torch.tensor([seed], dtype=torch.int32), range(INITIAL_DRAW, INITIAL_DRAW + 1)
-        noise = standard_normal(seeds, draw, sum(map(torch.numel, means)), torch.float64)[0, 0]
+        noise = initial_noise(seed, sum(map(torch.numel, means)))
         for mu, own in zip(means, unflatten(noise, [mu.shape for mu in means]), strict=True):
             mu.copy_(own * (INITIAL_BIAS_STD if mu.dim() == 1 else len(mu) ** -0.5))
 

@@ -16,6 +16,7 @@ from torch import Tensor
 ELBO_DRAWS = 1 << 30
 PREDICTION_DRAWS = 3 << 29
 INITIAL_DRAW = (1 << 31) - 1
+HELD_OUT_DRAWS = 8  # how many predict a held-out or validation row
 
 # The multipliers of MurmurHash3's finaliser.
 MIX_1, MIX_2 = 0x85EBCA6B, 0xC2B2AE35
@@ -33,6 +34,12 @@ def standard_normal(seeds: Tensor, draws: range, size: int, dtype: torch.dtype) 
     radius = (_shift(bits, ANGLE_BITS).to(dtype) + 0.5) / (1 << RADIUS_BITS)
     angle = ((bits & ((1 << ANGLE_BITS) - 1)).to(dtype) + 0.5) / (1 << ANGLE_BITS) - 0.5
     return radius.log_().mul_(-2).sqrt_().mul_(angle.mul_(math.pi).sin_())
+
+
+def initial_noise(seed: int, size: int) -> Tensor:
+    """That of a network's initial means. Shape (size,), in float64."""
+    seeds, draw = torch.tensor([seed], dtype=torch.int32), range(INITIAL_DRAW, INITIAL_DRAW + 1)
+    return standard_normal(seeds, draw, size, torch.float64)[0, 0]
 
 
 def _mix(x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch import Tensor
 from rpvbnn.errors import InputError
 from rpvbnn.nn.posterior import to_array
 from rpvbnn.projections.base import LinearProjection, Projection
+from rpvbnn.projections.covariates import WithCovariates
 
 # A fixed width, so that a member's rounding does not depend on which others share its basis.
 _DIRECTIONS_AT_ONCE = 256
@@ -57,7 +58,7 @@ class Basis:
         if self.directions is None:
             return x[:, torch.tensor(self.columns[:dim])] - center
         used = x if self._uses_all else x[:, torch.tensor(self.columns)]
-        return used @ torch.tensor(self.directions[:dim]).to(x).T - center
+        return used @ _shared(self.directions[:dim]).to(x).T - center
 
     @cached_property
     def _uses_all(self) -> bool:
@@ -84,23 +85,37 @@ class BasisProjection(LinearProjection):
         basis, rank = self.basis, min(self.dim, self.basis.rank)
         used, columns = self.gain * vectors[:, :rank].float(), basis.columns[:rank]
         if basis.directions is not None:
-            used, columns = used @ torch.tensor(basis.directions[:rank]), basis.columns
+            used, columns = used @ _shared(basis.directions[:rank]), basis.columns
         out = torch.zeros(basis.features, dtype=torch.float64)
         out[torch.tensor(columns)] = used.square().sum(0).double()
         return out
 
 
+def _shared(array: NDArray[np.float32]) -> Tensor:
+    """Without a copy, unless the array is read-only, as a memory-mapped model's is."""
+    return torch.from_numpy(np.require(array, requirements="W"))
+
+
 def project_all(projections: Iterable[Projection], x: Tensor) -> Iterator[Tensor]:
     """Each one's `apply(x)`, with the coordinates in a shared basis computed once."""
     shared: dict[tuple[Basis, int], Tensor] = {}
-    for projection in projections:
-        if isinstance(projection, BasisProjection) and projection.basis.directions is not None:
-            width = math.ceil(projection.dim / _DIRECTIONS_AT_ONCE) * _DIRECTIONS_AT_ONCE
-            if (key := (projection.basis, width)) not in shared:
-                shared[key] = projection.basis.scores(x, width)
-            yield projection.from_scores(shared[key])
-        else:
-            yield projection.apply(x)
+
+    def project(projection: Projection, x: Tensor) -> Tensor:
+        if isinstance(projection, WithCovariates):
+            return projection.beside(partial(project, projection.inner), x)
+        if not isinstance(projection, BasisProjection) or projection.basis.directions is None:
+            return projection.apply(x)
+        width = math.ceil(projection.dim / _DIRECTIONS_AT_ONCE) * _DIRECTIONS_AT_ONCE
+        if (key := (projection.basis, width)) not in shared:
+            shared[key] = projection.basis.scores(x, width)
+        return projection.from_scores(shared[key])
+
+    return (project(projection, x) for projection in projections)
+
+
+def basis_of(projection: Projection) -> Basis | None:
+    inner = projection.inner if isinstance(projection, WithCovariates) else projection
+    return inner.basis if isinstance(inner, BasisProjection) else None
 
 
 def identity(features: int) -> BasisProjection:

@@ -10,6 +10,7 @@ from rpvbnn.projections.basis import Basis, BasisProjection, identity
 from rpvbnn.projections.custom import custom_projection
 from rpvbnn.projections.first_columns import first_columns
 from rpvbnn.projections.guide import Guide
+from rpvbnn.projections.lasso import lasso
 from rpvbnn.projections.random import LAWS, RandomProjection
 from rpvbnn.settings import ProjectionSettings
 
@@ -20,6 +21,8 @@ CUSTOM = "custom"  # the family of `projection._target_`
 class LearntFamily:
     learn: Callable[[Guide], Basis]
     dims: tuple[int, ...]  # those tried when the user names none
+    # For members without a hidden layer: the size of their inputs. The smaller, the more shrunk.
+    linear_gain: float | None = None
 
 
 LEARNT = {
@@ -30,7 +33,15 @@ LEARNT = {
     "sparse": LearntFamily(pilot.sparse, (1, 2, 3, 4, 5, 6, 8, 12, 20)),
     "rotation": LearntFamily(pilot.rotation, (1, 2, 3, 5)),
     "principal_rotation": LearntFamily(pilot.principal_rotation, (1, 2, 3, 6)),
+    "linear": LearntFamily(principal.principal, (256,), 0.25),
+    "linear_mid": LearntFamily(principal.principal, (256,), 1.0),
+    "linear_supervised": LearntFamily(principal.supervised, (256,), 0.25),
+    "lasso": LearntFamily(lasso, (4, 10, 32), 0.5),
 }
+
+
+def is_linear(family: str) -> bool:
+    return family in LEARNT and LEARNT[family].linear_gain is not None
 
 
 def chosen_families(settings: ProjectionSettings) -> tuple[str, ...]:
@@ -65,4 +76,5 @@ def make_projection(
     basis = guide.once(LEARNT[family].learn)
     # One gain for all directions keeps their relative sizes, which act as a ridge prior.
     energy = float(basis.variance[:dim].sum())
-    return BasisProjection(basis, dim, (dim / energy) ** 0.5 if energy > 1e-12 else 1.0)
+    gain = (dim / energy) ** 0.5 if energy > 1e-12 else 1.0
+    return BasisProjection(basis, dim, gain * (LEARNT[family].linear_gain or 1))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rpvbnn.data.preprocessing import column_blocks
+from rpvbnn.data.blocks import column_blocks
 from rpvbnn.likelihoods import Likelihood
 from rpvbnn.projections.basis import Basis
 
@@ -20,7 +20,7 @@ class Guide:
 
     _table: NDArray[np.float32]  # (training rows, features), shared between folds
     _rows: NDArray[np.int64]
-    labels: NDArray[np.int64]  # (rows,)
+    labels: NDArray[Any]  # (rows, ...): the likelihood's targets
     row_weights: NDArray[np.float32]  # (rows,)
     likelihood: Likelihood
     raw_units: NDArray[np.float64]  # (features,): multiplying by these undoes the scaling

@@ -86,7 +86,7 @@ def _fit_pilot(guide: Guide, inputs: NDArray[np.float32], kl_weight: float) -> N
         seed=seed,
     )
     stack = FlatStack(Layout.of(network), [Posterior.of(network, x.shape[1], seed)])
-    rows = ProjectedRows([x], torch.from_numpy(guide.labels), torch.from_numpy(guide.row_weights))
+    rows = ProjectedRows([x], *map(torch.from_numpy, (guide.labels, guide.row_weights)), likelihood)
     schedule = Schedule(_TRAINER.model_copy(update={"kl_weight": kl_weight}), len(x), seed)
     moments = stack.mu.new_zeros(4, *stack.mu.shape)
     engine_for(x.device)(stack, moments, rows, schedule).train(range(schedule.epochs))

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.ensemble.metrics import majority_rate, score
+from rpvbnn.likelihoods.class_scores import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.report.page import Section, Tile, render_page
 from rpvbnn.report.prediction_panels import Outcomes, prediction_panels

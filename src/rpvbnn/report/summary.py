@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rpvbnn.ensemble.convergence import late_rise, leaders
-from rpvbnn.ensemble.metrics import majority_rate, score
+from rpvbnn.likelihoods.class_scores import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
 
 SCORE_TITLES = {

@@ -12,7 +12,7 @@ from scipy.special import bdtrc
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.splits import Splits
 from rpvbnn.ensemble.convergence import leaders
-from rpvbnn.ensemble.metrics import majority_rate, score
+from rpvbnn.likelihoods.class_scores import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.projections.families import LEARNT
 from rpvbnn.report.summary import caveats, model_summary

@@ -54,7 +54,7 @@ def _train(ticket: Ticket, workspace: Workspace, signals: stopping.Signals) -> N
     signals.stop_if_signalled()
     _, problem = workspace.prepare(ticket.config, ticket.data_hash)
     # Shards that see several GPUs take one each. Rows that are on one already stay there.
-    if problem.device.type == "cuda" and "tensor" not in vars(problem):
+    if problem.device.type == "cuda" and not problem.table().tensors:
         problem.device = torch.device("cuda", ticket.number % torch.cuda.device_count())
         torch.cuda.set_device(problem.device)
     store, device = Store(ticket.folder), device_name(problem.device)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from rpvbnn.fused.engine import COMPILED
 from rpvbnn.fused.layout import Layout, UnsupportedError
-from rpvbnn.likelihoods import Categorical
 from rpvbnn.nn.mlp import is_altered, plain_arguments, prior_identity
 from rpvbnn.parts import TARGET, name_of
 from rpvbnn.settings import Settings
@@ -27,7 +27,9 @@ _ELEMENTWISE = (
 _SHARED_PRECISIONS = ("32", "32-true", "64", "64-true", "bf16", "bf16-mixed")
 
 
-def why_not_fused(modules: Sequence[ProjectionModule], settings: Settings) -> str | None:
+def why_not_fused(
+    modules: Sequence[ProjectionModule], settings: Settings, device: torch.device
+) -> str | None:
     """None if a fused engine would compute exactly what these modules would."""
     if reason := _why_apart(modules, settings):
         return reason
@@ -36,8 +38,10 @@ def why_not_fused(modules: Sequence[ProjectionModule], settings: Settings) -> st
         layout = Layout.of(first.network)
     except UnsupportedError as error:
         return str(error)
-    if type(first.likelihood) is not Categorical or layout.out_features != first.likelihood.outputs:
-        return "the fused engines have another likelihood or number of outputs"
+    if type(first.likelihood) not in COMPILED[device.type]:
+        return f"this device's fused engine lacks the likelihood {type(first.likelihood).__name__}"
+    if layout.out_features != first.likelihood.outputs:
+        return "the fused engines have another number of outputs"
     if not steps_as_fused(first, settings):
         changed = [
             *(f"trainer.{name}" for name in settings.trainer.extras),

@@ -1,6 +1,7 @@
 """Builds the model from weighed stages, loading only the networks that carry weight."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,12 +9,16 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from rpvbnn.ensemble.importance import sensitivity, stability
+from rpvbnn.data.sketch import sketch
+from rpvbnn.ensemble.findings import Findings, HeldOut
 from rpvbnn.ensemble.members import FittedMember, Member
-from rpvbnn.ensemble.model import Component, Ensemble, Findings, HeldOut, draws_for
+from rpvbnn.ensemble.mixture import Component, draws_for
+from rpvbnn.ensemble.model import Ensemble, Rows
 from rpvbnn.ensemble.targets import Targets
+from rpvbnn.ensemble.unusual import Reference
 from rpvbnn.ensemble.weights import WeightedStage
-from rpvbnn.nn.sensitivity import thinned
+from rpvbnn.projections.families import is_linear
+from rpvbnn.training.influence import Influence
 from rpvbnn.training.plan import chosen_neighborhood
 from rpvbnn.training.problem import Problem
 
@@ -26,86 +31,97 @@ _SIGNAL_ODDS = 20
 Loader = Callable[[Member], FittedMember]
 
 
-def assemble(problem: Problem, stages: Sequence[WeightedStage], load: Loader) -> Ensemble:
+def assemble(
+    problem: Problem,
+    stages: Sequence[WeightedStage],
+    load: Loader,
+    covariates_only: NDArray[np.float64] | None = None,
+) -> Ensemble:
     first, last, load = stages[0], stages[-1], cache(load)
-    components = _components(last, load, _NEGLIGIBLE_WEIGHT)
-    held_out = None if first.held_out is None else HeldOut(first.held_out, problem.targets.labels)
-    x = thinned(torch.from_numpy(problem.x))
-
-    @cache
-    def slopes(member: Member) -> NDArray[np.float64]:
-        return sensitivity(load(member), problem.architecture(member.stage), problem.likelihood, x)
-
-    def importances_of(chosen: Iterable[tuple[Member, Component]]) -> NDArray[np.float64]:
-        return _by_input(
-            problem, np.sum([c.weight * c.scale * slopes(m) for m, c in chosen], axis=0)
-        )
-
+    components, train = _components(last, load, _NEGLIGIBLE_WEIGHT), problem.train
+    held_out = None
+    if first.held_out is not None:
+        batches = None if train.batches is None else np.asarray(train.batches).astype(str)
+        rows = train.labels, problem.targets.groups, batches
+        held_out = HeldOut(first.held_out, *rows, problem.by_cohort, covariates_only)
     if problem.cross_fitted:
         searched = _components(first, load, _STABILITY_NEGLIGIBLE_WEIGHT)
         folds = {member.fold for member in searched}
-        teams = [[(m, c) for m, c in searched.items() if m.fold == fold] for fold in folds]
+        teams = [{m: c for m, c in searched.items() if m.fold == fold} for fold in folds]
     else:
-        listed = list(components.items())
-        teams = [listed[i::_STABILITY_TEAMS] for i in range(min(_STABILITY_TEAMS, len(listed)))]
-    importances = importances_of(components.items())
+        listed, count = list(components.items()), min(_STABILITY_TEAMS, len(components))
+        teams = [dict(listed[i::_STABILITY_TEAMS]) for i in range(count)]
+    influence = Influence(problem, components, teams)
     findings = Findings(
         best_dim=first.best_dim,
         neighborhood=chosen_neighborhood(problem, first),
         posterior=first.posterior,
         members=pd.concat([_table(stage) for stage in stages], ignore_index=True),
         curves=_padded_curves(stages),
-        importances=importances,
-        stability=stability([importances_of(team) for team in teams], len(importances)),
+        importances=influence.importances(components),
+        stability=influence.stability(),
         held_out=held_out,
-        signal_found=None if held_out is None else _beats_the_prior(held_out, problem.targets),
+        signal_found=None if held_out is None else _beats_a_guess(held_out, problem.targets),
+        effects=influence.effects(),
+        panel=problem.panel_search,
+        notes=problem.notes,
     )
-    return Ensemble(
+    preparations = list(dict.fromkeys(influence.preparations[member] for member in components))
+    model = Ensemble(
         problem.settings,
         problem.likelihood,
-        problem.inputs.schema,
-        problem.inputs.preprocessor,
-        tuple(components.values()),
+        problem.inputs,
+        tuple(preparations),
+        tuple(
+            replace(c, preparation=preparations.index(influence.preparations[member]))
+            for member, c in components.items()
+        ),
         findings,
+        panel=None if problem.tables.panels is None else tuple(problem.tables.panels[None]),
     )
+    return _calibrated(problem, model)
+
+
+def _calibrated(problem: Problem, model: Ensemble) -> Ensemble:
+    """With what the likelihood learns last, and with what ordinary rows are like."""
+    x, (inputs, columns), held_out = problem.encoded, model.needed, model.findings.held_out
+    if model.panel is not None:
+        x = x[:, columns]
+    sketched = problem.sketch if model.panel is None else sketch(x, inputs.measured)
+    folds = problem.targets.folds if problem.cross_fitted else problem.targets.groups % 5
+    likelihood = problem.likelihood
+    if likelihood.needs_calibration:
+        predictive = (held_out or model.predict(Rows(x), "cpu")).predictive
+        likelihood = likelihood.calibrated(predictive, problem.train.labels)
+    return replace(model, likelihood=likelihood, reference=Reference.learn(x, sketched, folds))
 
 
 def _components(stage: WeightedStage, load: Loader, negligible: float) -> dict[Member, Component]:
     ascending = np.argsort(stage.weights, kind="stable")
     lightest_kept = stage.weights[ascending[np.cumsum(stage.weights[ascending]) > negligible][0]]
     kept = np.flatnonzero(stage.weights >= lightest_kept)
-    weights = stage.weights[kept] / stage.weights[kept].sum()
-    return {
-        stage.results[index].member: Component(
-            load(stage.results[index].member), weight, float(stage.scales[index]), draws_for(weight)
-        )
-        for index, weight in zip(kept.tolist(), weights.tolist(), strict=True)
-    }
+    weights, components = stage.weights[kept] / stage.weights[kept].sum(), {}
+    for index, weight in zip(kept.tolist(), weights.tolist(), strict=True):
+        member, scale = stage.results[index].member, float(stage.scales[index])
+        linear = is_linear(member.family)
+        components[member] = Component(load(member), weight, scale, draws_for(weight), 0, linear)
+    return components
 
 
-def _by_input(problem: Problem, slopes: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The effect on the outputs of one standard deviation of each input column, summing to 1."""
-    scaler, schema = problem.inputs.preprocessor, problem.inputs.schema
-    effects = slopes * scaler.deviation * scaler.factor
-    by_input = np.bincount(schema.sources[scaler.columns], effects, minlength=len(schema.names))
-    return np.divide(by_input, by_input.sum() or 1, dtype=np.float64)
-
-
-def _beats_the_prior(held_out: HeldOut, targets: Targets) -> bool:
-    """Whether the held-out labels are 20 times likelier than under the class frequencies.
+def _beats_a_guess(held_out: HeldOut, targets: Targets) -> bool:
+    """Whether the held-out labels are 20 times likelier than without any feature.
 
     Without a signal the expected likelihood ratio is about 1, so by Markov's inequality it seldom
     gets that far.
     """
-    likelihood, raw = (
-        targets.likelihood,
-        torch.zeros(len(targets.labels), targets.likelihood.outputs),
-    )
-    blind = likelihood.predictive(likelihood.rescale(likelihood.link(raw.double()), 0)).numpy()
-    gains = targets.log_scores(held_out.probabilities) - targets.log_scores(blind)
-    weights = targets.scoring_weights
-    # Unequal weights make the rows worth fewer: the ratio is scaled by Σw / Σw².
-    return bool((gains @ weights) * weights.sum() > np.log(_SIGNAL_ODDS) * (weights @ weights))
+    likelihood, weights = targets.likelihood, targets.scoring_weights
+    raw = torch.zeros(len(targets.labels), likelihood.outputs, dtype=torch.float64)
+    blind = likelihood.predictive(likelihood.rescale(likelihood.link(raw), 0)).numpy()
+    totals = targets.log_scores(np.stack([held_out.predictive, blind])) @ weights
+    ours, guess = likelihood.pooled(totals, float(weights.sum()))
+    # Unequal weights make the units worth fewer: the ratio is scaled by Σw / Σw².
+    by_unit = np.bincount(likelihood.units(targets.labels, targets.groups), weights)
+    return bool((ours - guess) * by_unit.sum() > np.log(_SIGNAL_ODDS) * (by_unit @ by_unit))
 
 
 def _padded_curves(stages: Sequence[WeightedStage]) -> NDArray[np.float64]:
@@ -134,5 +150,6 @@ def _table(stage: WeightedStage) -> pd.DataFrame:
             "log_likelihood": [elbo.log_likelihood for elbo in elbos],
             "held_out_loss": stage.losses,
             "diverged": [result.diverged for result in stage.results],
+            "view": [member.view for member in members],
         }
     )

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from rpvbnn import parts
-from rpvbnn.ensemble.members import Member
+from rpvbnn.ensemble.members import FittedMember, Member
 from rpvbnn.errors import InputError
 from rpvbnn.nn.noise import seeded
 from rpvbnn.nn.posterior import Posterior
@@ -37,13 +37,13 @@ def build_module(problem: Problem, member: Member, projection: Projection) -> Pr
     make = parts.factory("module", settings.module or {parts.TARGET: ProjectionModule})
     if not (isinstance(make.func, type) and issubclass(make.func, ProjectionModule)):
         raise InputError(f"module: {parts.name_of(make.func)} is no subclass of ProjectionModule.")
-    network = problem.architecture(member.stage).build(member.dim, seed)
+    network = problem.architecture(member).build(projection.dim, seed)
     blame = parts.blaming(f"module: {make.func.__name__} must hand **kwargs on to ProjectionModule")
     with blame, seeded(seed), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* has no effect")  # `check_parts` has named the keys
         module = make(
-            features=problem.features,
-            dim=member.dim,
+            features=problem.table(member).x.shape[1],
+            dim=projection.dim,
             likelihood=problem.likelihood,
             projection=projection,
             network=network,
@@ -62,14 +62,17 @@ def build_module(problem: Problem, member: Member, projection: Projection) -> Pr
     return module.float()
 
 
-def posterior_of(module: ProjectionModule) -> Posterior:
-    return Posterior.of(module.network, module.hparams["dim"], int(module.seed))
+def state_of(module: ProjectionModule) -> FittedMember:
+    """Of one that `build_module` made."""
+    assert isinstance(module.projection.map, Projection)
+    posterior = Posterior.of(module.network, module.hparams["dim"], int(module.seed))
+    return FittedMember(module.projection.map, posterior)
 
 
 def check_restorable(problem: Problem, member: Member, module: ProjectionModule) -> None:
     """A saved model keeps the projection and the network. They must predict as the module does."""
-    x = torch.from_numpy(problem.x[:_TRIAL_ROWS])
-    network = problem.architecture(member.stage).restore(posterior_of(module)).float()
+    x = torch.from_numpy(problem.table(member).x[:_TRIAL_ROWS])
+    network = problem.architecture(member).restore(state_of(module).posterior).float()
     with module.float().evaluating():
         with seeded(0):
             wanted = module(x)

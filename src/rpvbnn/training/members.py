@@ -1,24 +1,18 @@
 """Cuts members into stacks that fit in memory, and trains each in the fastest exact way."""
 
-import logging
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 
 from rpvbnn.ensemble.members import Checkpoint, FittedMember, Member, MemberResult
-from rpvbnn.nn.architecture import sample_outputs
-from rpvbnn.parts import first_line
-from rpvbnn.training.acceleration import why_not_fused, why_not_stacked
-from rpvbnn.training.building import build_module, posterior_of
-from rpvbnn.training.fits.autograd import SingleFit, StackedFit
+from rpvbnn.fused.engine import COMPILED
+from rpvbnn.fused.layout import Layout
+from rpvbnn.projections.families import is_linear
 from rpvbnn.training.fits.base import Fit, Observer
 from rpvbnn.training.fits.fused import FusedFit
-from rpvbnn.training.module import ProjectionModule
 from rpvbnn.training.problem import Problem
-from rpvbnn.training.variational import HELD_OUT_DRAWS
-
-log = logging.getLogger(__name__)
 
 _CPU_BUDGET_GB = 1.0
 _GPU_BUDGET_SHARE = 0.6
@@ -32,20 +26,21 @@ def train_members(
     *,
     resume: Mapping[Member, Checkpoint] | None = None,
     observers: Sequence[Observer] = (),
+    lightning: bool = True,
 ) -> Iterator[list[Trained]]:
-    """Yield each fit's members as it finishes. No result depends on how they were cut."""
-    resume = resume or {}
-    problem.learn_projections(member for member in members if member not in resume)
-    alike = defaultdict(list)
-    for member in members:
-        alike[member.stage, member.fold, resume[member].epoch if member in resume else 0].append(
-            member
-        )
-    for group in alike.values():
-        for stack in cut_to_fit(problem, group, _module(problem, group[0], resume)):
-            modules = [_module(problem, member, resume) for member in stack]
-            starts = [resume[member] for member in stack if member in resume]
-            for fit in _fits(problem, stack, modules, starts):
+    """Yield each fit's members as it finishes. No result depends on how they were cut.
+
+    Without `lightning`, which takes seconds to import, it is used only if a setting needs it.
+    """
+    resume, together = resume or {}, problem.tables.held_together
+    by_view = defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
+    for m in members:
+        epoch = resume[m].epoch if m in resume else 0
+        by_view[together or m.view][m.stage, m.fold, is_linear(m.family), epoch].append(m)
+    for alike in by_view.values():
+        problem.learn_projections(m for group in alike.values() for m in group if m not in resume)
+        for stack in (stack for group in alike.values() for stack in cut_to_fit(problem, group)):
+            for fit in _fits(problem, stack, resume, lightning):
                 try:
                     fit.run(observers)
                     trained = _results(fit)
@@ -55,11 +50,18 @@ def train_members(
                 yield trained
 
 
-def cut_to_fit(
-    problem: Problem, members: Sequence[Member], like: ProjectionModule
-) -> list[list[Member]]:
+def is_stock(problem: Problem) -> bool:
+    """Whether no part is the user's own, so that `why_not_fused` could find no reason."""
+    settings = problem.settings
+    parts = (settings.module, settings.optimizer, settings.scheduler, settings.callbacks)
+    extras = (settings.model.prior, settings.model.extras, settings.trainer.extras)
+    compiled = type(problem.likelihood) in COMPILED[problem.device.type]
+    return compiled and settings.trainer.engine == "auto" and not any((*parts, *extras))
+
+
+def cut_to_fit(problem: Problem, members: Sequence[Member]) -> list[list[Member]]:
     """Members of like width share a stack. One that is over the budget alone still runs."""
-    padded = problem.device.type != "cpu" or why_not_fused([like], problem.settings) is not None
+    padded = problem.device.type != "cpu" or not is_stock(problem)
     budget, stacks = _budget(problem), list[list[Member]]()
     for member in sorted(members, key=lambda member: member.order):
         if not stacks or (len(stacks[-1]) + 1) * _bytes(problem, member, padded) > budget:
@@ -78,10 +80,10 @@ def _budget(problem: Problem) -> float:
 
 def _bytes(problem: Problem, member: Member, padded: bool) -> int:
     """A member's inputs and state; engines that pad also copy inputs and keep activations."""
-    trainer, model = problem.settings.trainer, problem.settings.model_in(member.stage)
-    rows, dim, outputs = len(problem.x), member.dim, problem.likelihood.outputs
+    trainer, model = problem.settings.trainer, problem.architecture(member).model
+    rows, dim, outputs = problem.rows, member.dim + problem.covariates, problem.likelihood.outputs
     weights = (dim + model.hidden * max(model.depth - 1, 0) + outputs + 2) * model.hidden
-    validation = 0 if problem.validation is None else 2 * len(problem.validation[0])
+    validation = 0 if problem.validation is None else 2 * len(problem.validation[1])
     floats = (rows + validation) * dim + 22 * weights
     if padded:
         batch = min(trainer.batch_size or rows, rows) * trainer.mc_samples
@@ -91,50 +93,31 @@ def _bytes(problem: Problem, member: Member, padded: bool) -> int:
     return 4 * floats
 
 
-def _module(
-    problem: Problem, member: Member, resume: Mapping[Member, Checkpoint]
-) -> ProjectionModule:
-    if member not in resume:
-        return build_module(problem, member, problem.projection(member))
-    module = build_module(problem, member, resume[member].fitted.projection)
-    resume[member].fitted.posterior.load_into(module.network)
-    return module
-
-
 def _fits(
-    problem: Problem,
-    members: Sequence[Member],
-    modules: list[ProjectionModule],
-    starts: Sequence[Checkpoint],
-) -> Iterator[Fit]:
-    fused = None
-    if why_not_fused(modules, problem.settings) is None:
-        try:
-            fused = FusedFit(problem, members, modules, starts)
-        # Triton, its compiler and the driver each fail with exceptions of their own.
-        except Exception as error:
-            # As text: a kept exception would keep the failed engine's memory.
-            log.warning("Training with autograd, which is slower: %s.", first_line(error))
-    if fused is not None:
-        yield fused
-    elif why_not_stacked(modules, problem.settings) is None:
-        yield StackedFit(problem, members, modules, starts)
-    else:
+    problem: Problem, members: Sequence[Member], resume: Mapping[Member, Checkpoint], lightning: bool
+) -> Iterable[Fit]:
+    if is_stock(problem) and not (lightning or resume or problem.validation):
+        architecture, initial = problem.architecture(members[0]), []
+        layout, rho = Layout.of(architecture.build(1, 0)), architecture.model.init_rho
         for member in members:
-            yield SingleFit(problem, [member], [modules.pop(0)])
+            projection, seed = problem.projection(member), member.seed(problem.settings.seed)
+            initial.append(FittedMember(projection, layout.initial(projection.dim, seed, rho)))
+        with contextlib.suppress(Exception):  # `module_fits` meets it again, and falls back
+            return [FusedFit(problem, members, initial, layout)]
+    from rpvbnn.training.modular import module_fits
+
+    return module_fits(problem, members, resume)
 
 
+@torch.no_grad()
 def _results(fit: Fit) -> list[Trained]:
     trained = []
-    for index, (member, module) in enumerate(zip(fit.members, fit.modules, strict=True)):
-        held_out, posterior = None, posterior_of(module)
+    for index, (member, posterior) in enumerate(zip(fit.members, fit.trained, strict=True)):
+        held_out = None
         if member.fold is not None:
-            inputs = fit.projected[1][index]
-            network = module.network.to(inputs).eval()
-            raw = sample_outputs(network, inputs, posterior.seed, HELD_OUT_DRAWS)
-            held_out = module.likelihood.link(raw).cpu().numpy()
+            held_out = fit.problem.likelihood.link(fit.held_out(index)).cpu().numpy()
         validation = {name: scores[index] for name, scores in fit.validation.items()}
-        elbo, curve = module.final_elbos[0], fit.curves[index]
+        elbo, curve = fit.elbos[index], fit.curves[index]
         result = MemberResult(member, elbo, curve, held_out, validation, fit.engine)
-        trained.append((result, FittedMember(fit.projections[index], posterior)))
+        trained.append((result, FittedMember(fit.initial[index].projection, posterior)))
     return trained

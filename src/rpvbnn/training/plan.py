@@ -21,7 +21,7 @@ _LEAST_SHARE = 0.01
 
 
 def members_at(problem: Problem, dim: int, replicate: int = 0) -> list[Member]:
-    """The stage-1 members of one point of a sweep: one for each family and fold."""
+    """The stage-1 members of one point of a sweep: one for each view, family and fold."""
     _check_dim(problem, "projection.dim", dim)
     families = problem.families
     if "identity" in families and dim != problem.features:
@@ -29,7 +29,7 @@ def members_at(problem: Problem, dim: int, replicate: int = 0) -> list[Member]:
             f"The identity projection keeps all {problem.features} features; "
             "leave projection.dim unset."
         )
-    return _over_folds(problem, [Member(1, family, dim, replicate) for family in families])
+    return _over_folds(problem, [Member(1, f, dim, replicate, view=view) for view, f in _kinds(problem)])
 
 
 def first_stage(problem: Problem, replicate: int = 0) -> list[Member]:
@@ -40,9 +40,9 @@ def first_stage(problem: Problem, replicate: int = 0) -> list[Member]:
         return _replicated(_in_neighborhood(problem, *averaging.neighborhood), replicate)
     low = averaging.min_dim
     _check_dim(problem, "averaging.min_dim", low)
-    high = max(low, min(len(problem.x), problem.features, averaging.max_dim or problem.features))
+    high = max(low, min(problem.rows, problem.features, averaging.max_dim or problem.features))
     members: list[Member] = []
-    for family in problem.families:
+    for view, family in _kinds(problem):
         if family == "identity":
             dims = [problem.features]
         elif family in LEARNT and averaging.search_members is None:
@@ -50,7 +50,7 @@ def first_stage(problem: Problem, replicate: int = 0) -> list[Member]:
         else:
             count = averaging.search_members or member_count(low, high, _SEARCH_DENSITY)
             dims = _spread(low, high, count)
-        members += _numbered(1, family, dims)
+        members += _numbered(1, view, family, dims)
     return _over_folds(problem, _replicated(members, replicate))
 
 
@@ -65,8 +65,8 @@ def second_stage(problem: Problem, first: WeightedStage) -> list[Member]:
         earned = {kind: weight for kind, (weight, _) in shares(first).items()}
         least = min(_LEAST_SHARE, max(earned.values()))
         return [
-            Member(2, family, dim, replicate)
-            for (family, dim), weight in earned.items()
+            Member(2, family, dim, replicate, view=view)
+            for (view, family, dim), weight in earned.items()
             if weight >= least
             for replicate in range(max(1, round(total * weight)))
         ]
@@ -97,8 +97,13 @@ def _has_neighborhood(problem: Problem) -> bool:
 
 def _in_neighborhood(problem: Problem, low: int, high: int) -> list[Member]:
     count = problem.settings.averaging.refit_members or member_count(low, high, _REFIT_DENSITY)
-    dims = _spread(low, high, math.ceil(count / len(problem.families)))
-    return [m for f in problem.families if f != "identity" for m in _numbered(2, f, dims)]
+    dims = _spread(low, high, math.ceil(count / len(kinds := _kinds(problem))))
+    return [m for view, f in kinds if f != "identity" for m in _numbered(2, view, f, dims)]
+
+
+def _kinds(problem: Problem) -> list[tuple[str, str]]:
+    """Each view with each of its families."""
+    return [(view, family) for view in problem.views for family in problem.families]
 
 
 def _replicated(members: list[Member], replicate: int) -> list[Member]:
@@ -115,16 +120,16 @@ def _spread(low: int, high: int, count: int) -> list[int]:
     return np.linspace(low, high, count).round().astype(int).tolist()
 
 
-def _numbered(stage: int, family: str, dims: Iterable[int]) -> list[Member]:
+def _numbered(stage: int, view: str, family: str, dims: Iterable[int]) -> list[Member]:
     counts = Counter(dims)
-    return [Member(stage, family, dim, r) for dim in counts for r in range(counts[dim])]
+    return [Member(stage, family, dim, r, view=view) for dim in counts for r in range(counts[dim])]
 
 
 def _over_folds(problem: Problem, members: list[Member]) -> list[Member]:
     if not problem.cross_fitted:
         return members
     folds = range(problem.targets.folds.max() + 1)
-    return [Member(m.stage, m.family, m.dim, m.replicate, f) for m in members for f in folds]
+    return [replace(member, fold=fold) for member in members for fold in folds]
 
 
 def _check_dim(problem: Problem, key: str, dim: int) -> None:

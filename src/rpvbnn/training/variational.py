@@ -18,11 +18,9 @@ from rpvbnn.likelihoods import Likelihood
 from rpvbnn.nn import kl_divergence, sampled
 from rpvbnn.nn.elbo import Elbo, final_elbos
 from rpvbnn.nn.linear import is_sampled
-from rpvbnn.nn.noise import PREDICTION_DRAWS
+from rpvbnn.nn.noise import HELD_OUT_DRAWS, PREDICTION_DRAWS
 from rpvbnn.settings import ElboSettings
 from rpvbnn.training.batches import Batch, count_rows
-
-HELD_OUT_DRAWS = 8
 
 
 class VariationalModule(pl.LightningModule):
@@ -75,7 +73,8 @@ class VariationalModule(pl.LightningModule):
             with self.next_draw():
                 fits.append(self.log_likelihood(batch))
                 kls.append(self.kl())
-        fit = torch.stack(fits).mean(0) * ((self._rows() or count) / count)
+        rows = self._rows() or count
+        fit = self.likelihood.pooled(torch.stack(fits) * (rows / count), rows).mean(0)
         kl = torch.stack(kls).mean(0)
         values = {"train/elbo": fit - kl, "train/log_likelihood": fit, "train/kl": kl}
         self._log_means(values, count)
@@ -148,7 +147,7 @@ class VariationalModule(pl.LightningModule):
         total = total * ((self._rows() or seen) / seen)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             total = self.trainer.strategy.reduce(total.to(self.device), reduce_op="mean")
-        return total.cpu().numpy()
+        return self.likelihood.pooled(total, self._rows() or seen).cpu().numpy()
 
     def exact_kl(self) -> NDArray[np.float64]:
         """Shape (members,)."""

@@ -12,6 +12,9 @@ from numba.core.caching import FunctionCache
 
 from rpvbnn.fused.cpu.scalar import OPTIONS
 from rpvbnn.fused.schedule import BETA_1, BETA_2
+from rpvbnn.fused.engine import COMPILED
+from rpvbnn.likelihoods.gaussian import PRIOR_ROWS, PRIOR_SQUARES
+from rpvbnn.likelihoods.survival import STEEPEST
 from rpvbnn.nn.noise import ANGLE_BITS, MIX_1, MIX_2, RADIUS_BITS
 from rpvbnn.settings import ACTIVATIONS
 
@@ -23,7 +26,8 @@ _ADVICE = "Each process will compile them again; set NUMBA_CACHE_DIR to a writab
 def _sources_digest() -> str:
     """Of this package, and of the constants from outside it that are compiled in."""
     constants = (ANGLE_BITS, RADIUS_BITS, MIX_1, MIX_2, BETA_1, BETA_2, ACTIVATIONS)
-    digest = hashlib.sha256(repr(constants).encode())
+    outcomes = (COMPILED, PRIOR_ROWS, PRIOR_SQUARES, STEEPEST)
+    digest = hashlib.sha256(repr((constants, outcomes)).encode())
     for path in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -10,10 +10,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from rpvbnn.fused.cpu import kernels
-from rpvbnn.fused.engine import Engine
+from rpvbnn.fused.engine import COMPILED, Engine
 from rpvbnn.settings import ACTIVATIONS
 from rpvbnn.threads import map_in_threads
 
@@ -29,13 +31,26 @@ class CpuEngine(Engine):
             return kernels.train(*self._arguments(member), *plan, *counts)
 
         # Sweeps list dimensions upwards; starting with the widest keeps every core busy to the end.
-        return np.array(map_in_threads(run, range(len(self.stack.dims))[::-1]))[::-1]
+        terms = np.array(map_in_threads(run, range(len(self.stack.dims))[::-1]))[::-1]
+        return self.likelihood.pooled(terms, schedule.rows)
 
     def log_likelihood(self, members: Sequence[int], draws: range) -> NDArray[np.float64]:
-        return np.stack(map_in_threads(lambda member: self._evaluate(member, draws)[0], members))
+        terms = np.stack(map_in_threads(lambda member: self._evaluate(member, draws)[0], members))
+        return self.likelihood.pooled(terms, self.schedule.rows)
 
     def kl(self) -> NDArray[np.float64]:
         return np.array([self._evaluate(m, range(0))[1] for m in range(len(self.stack.dims))])
+
+    def outputs(self, member: int, inputs: Tensor, draws: range) -> Tensor:
+        (_, labels, _, kind), *model = self._arguments(member)
+        blocks = []
+        for block in inputs.split(min(kernels.BLOCK_ROWS, self.schedule.rows)):
+            count = len(block)
+            blank = np.zeros((count, labels.shape[1]), np.float32), np.zeros(count, np.float32)
+            blocks.append(np.empty((len(draws), self.stack.layout.out_features, count), np.float32))
+            data = (block.contiguous().numpy(), *blank, kind)
+            kernels.predict(data, *model, np.arange(count), draws.start, blocks[-1])
+        return torch.from_numpy(np.concatenate(blocks, axis=2)).mT
 
     def _evaluate(self, member: int, draws: range) -> tuple[NDArray[np.float64], float]:
         out, rows = np.empty(len(draws)), np.arange(self.schedule.rows)
@@ -55,11 +70,12 @@ class CpuEngine(Engine):
     def _members(self) -> list[tuple[Any, ...]]:
         """Each member's (data, network, state); the state is a view of the stack's tensors."""
         stack, layout = self.stack, self.stack.layout
-        labels, row_weights = self.rows.labels.numpy(), self.rows.weights.numpy()
+        labels = self.rows.labels.float().reshape(self.schedule.rows, -1).contiguous().numpy()
+        outcome = (labels, self.rows.weights.numpy(), COMPILED["cpu"].index(type(self.likelihood)))
         tensors = [tensor.numpy() for tensor in (stack.mu, stack.rho, *self.moments)]
         members = []
         for member, (dim, seed) in enumerate(zip(stack.dims, stack.seeds.tolist(), strict=True)):
-            data = (self.rows.inputs[member].contiguous().numpy(), labels, row_weights)
+            data = (self.rows.inputs[member].contiguous().numpy(), *outcome)
             network = (
                 np.array([astuple(layer) for layer in layout.layers(dim)]),
                 ACTIVATIONS.index(layout.activation),

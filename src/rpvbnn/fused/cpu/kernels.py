@@ -11,7 +11,7 @@ from numba import float32 as f32
 from numba import uint32 as u32
 
 from rpvbnn.fused.cpu.caching import exported
-from rpvbnn.fused.cpu.passes import run_block
+from rpvbnn.fused.cpu.passes import GAUSSIAN, run_block
 from rpvbnn.fused.cpu.scalar import (
     ONE,
     ZERO,
@@ -23,6 +23,7 @@ from rpvbnn.fused.cpu.scalar import (
     softplus,
 )
 from rpvbnn.fused.schedule import BETA_1, BETA_2
+from rpvbnn.likelihoods.gaussian import PRIOR_ROWS, PRIOR_SQUARES
 
 BLOCK_ROWS = 256
 BUFFERS = 7
@@ -96,9 +97,26 @@ def evaluate(
     return kl / 2
 
 
+@exported
+def predict(
+    data: Any, network: Any, state: Any, scratch: Any, rows: Any, first_draw: int, out: Any
+) -> float:
+    """Fill `out` (draws, outputs, rows) with the last layer's values for a block of `rows`."""
+    buffers, work = scratch
+    sigma, noise, weights = buffers[0], buffers[2], buffers[3]
+    _spread(state[1], sigma, buffers[1])
+    last, flat = work[len(network[0]), 0], out.reshape(len(out), -1)
+    for draw in range(len(out)):
+        _sample(network[2], first_draw + draw, state[0], sigma, noise, weights)
+        _run(data, network, rows, weights, work, buffers[4, :0])
+        for i in range(flat.shape[1]):
+            flat[draw, i] = last[i]
+    return 0.0
+
+
 @internal
 def _run(data: Any, network: Any, rows: Any, weights: Any, work: Any, gradient: Any) -> float:
-    x, labels, row_weights = data
+    x, labels, row_weights, kind = data
     layers, activation = network[0], network[1]
     for i in range(len(gradient)):
         gradient[i] = ZERO
@@ -106,8 +124,12 @@ def _run(data: Any, network: Any, rows: Any, weights: Any, work: Any, gradient: 
     for start in range(0, len(rows), BLOCK_ROWS):
         block = rows[start : start + BLOCK_ROWS]
         total += run_block(
-            x, labels, row_weights, block, weights, layers, activation, work, gradient
+            x, labels, row_weights, kind, block, weights, layers, activation, work, gradient
         )
+    if kind == GAUSSIAN:  # the slope of `Gaussian.pooled`, which is the noise's precision
+        precision = f32((PRIOR_ROWS + len(x)) / (PRIOR_SQUARES - 2 * total * len(x) / len(rows)))
+        for i in range(len(gradient)):
+            gradient[i] *= precision
     return total
 
 

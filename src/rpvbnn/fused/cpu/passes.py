@@ -6,6 +6,7 @@ gradient. Both are (rows, units). Only the logits and their gradient are (classe
 the softmax runs along rows.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,12 @@ from numba import int64 as i64
 from rpvbnn.fused.cpu.blas import matmul
 from rpvbnn.fused.cpu.scalar import ONE, ZERO, exp_of_minus, internal, log, sigmoid, softplus
 from rpvbnn.fused.cpu.tiles import TILE_COLUMNS, tiled_matmul
+from rpvbnn.fused.engine import COMPILED
+from rpvbnn.likelihoods import Categorical, Gaussian
+from rpvbnn.likelihoods.survival import STEEPEST
 from rpvbnn.settings import ACTIVATIONS
 
+CATEGORICAL, GAUSSIAN = map(COMPILED["cpu"].index, (Categorical, Gaussian))
 _SIGMOID, _TANH, _RELU = map(ACTIVATIONS.index, ("sigmoid", "tanh", "relu"))
 _NO, _YES = np.int64(0), np.int64(1)  # plain literals would each compile a product anew
 _WIDEST_TILED = 128
@@ -27,6 +32,7 @@ def run_block(
     x: Any,
     labels: Any,
     row_weights: Any,
+    kind: int,
     rows: Any,
     weights: Any,
     layers: Any,
@@ -47,7 +53,10 @@ def run_block(
     start, inputs, classes = layers[last, 0], layers[last, 1], layers[last, 2]
     below, logits = work[last, 0] if last else block, work[last + 1, 0]
     _output_layer(weights[start:], below, logits, count, inputs, classes)
-    total = _score(logits, labels, row_weights, rows, classes, work[last + 1, 1])
+    if kind == CATEGORICAL:
+        total = _score(logits, labels, row_weights, rows, classes, work[last + 1, 1])
+    else:
+        total = _score_scalar(logits, labels, row_weights, rows, kind, work[last + 1, 1])
     if len(gradient) == 0:
         return total
 
@@ -168,7 +177,7 @@ def _score(
     count, total = len(rows), 0.0
     target, weight = delta[outputs * count :], delta[(outputs + 1) * count :]
     for r in range(count):
-        target[r], weight[r] = labels[rows[r]], row_weights[rows[r]]
+        target[r], weight[r] = labels[rows[r], 0], row_weights[rows[r]]
     if outputs == 1:
         for r in range(count):
             sign = ONE - f32(2) * target[r]
@@ -189,9 +198,27 @@ def _score(
             e[r] = exp_of_minus(peak[r] - z[r])
             mass[r] += e[r]
     for r in range(count):
-        total += weight[r] * (logits[labels[rows[r]] * count + r] - peak[r] - log(mass[r]))
+        total += weight[r] * (logits[i64(target[r]) * count + r] - peak[r] - log(mass[r]))
     for c in range(outputs):
         e = delta[c * count :]
         for r in range(count):
             e[r] = weight[r] * (e[r] / mass[r] - (ONE if target[r] == f32(c) else ZERO))
+    return total
+
+
+@internal
+def _score_scalar(
+    outputs: Any, targets: Any, row_weights: Any, rows: Any, kind: int, delta: Any
+) -> float:
+    """As `_score`, for the `log_prob` of `Gaussian` or of `Survival`."""
+    total = 0.0
+    for r in range(len(rows)):
+        output, target, weight = outputs[r], targets[rows[r]], row_weights[rows[r]]
+        if kind == GAUSSIAN:
+            term, slope = -f32(0.5) * (output - target[0]) ** 2, output - target[0]
+        else:
+            hazard = target[1] * math.exp(min(output, f32(STEEPEST)))
+            term = target[0] * output - hazard * (ONE + max(output - f32(STEEPEST), ZERO))
+            slope = hazard - target[0]
+        total, delta[r] = total + weight * term, weight * slope
     return total

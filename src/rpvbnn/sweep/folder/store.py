@@ -18,7 +18,7 @@ from rpvbnn.ensemble import packing
 from rpvbnn.ensemble.members import Checkpoint, FittedMember, Member, MemberResult
 from rpvbnn.errors import InputError
 from rpvbnn.nn.elbo import Elbo
-from rpvbnn.projections.basis import Basis, BasisProjection
+from rpvbnn.projections.basis import Basis, basis_of
 
 # Few enough that a damaged file costs little, and enough to spare a cluster's file system.
 _MEMBERS_A_FILE = 16
@@ -146,8 +146,8 @@ class Store:
         records = []
         arrays: packing.Arrays = {}
         for member, (fitted, state) in snapshots.items():
-            if isinstance(fitted.projection, BasisProjection):
-                self._write_basis(fitted.projection.basis)
+            if (basis := basis_of(fitted.projection)) is not None:
+                self._write_basis(basis)
             record, network = packing.pack_member(fitted)
             record["member"] = astuple(member)
             for part, own in (("network", network), ("state", state)):

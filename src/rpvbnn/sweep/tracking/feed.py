@@ -26,7 +26,7 @@ class Feed(Observer):
 
     def finish(self, fit: Fit) -> None:
         if fit.logger is not None and fit.trainer.logger is None:  # or the module has logged it
-            elbos = [module.final_elbos[0] for module in fit.modules]
+            elbos = fit.elbos
             values: dict[str, Any] = {
                 "final/elbo": [e.value for e in elbos],
                 "final/elbo_se": [e.se for e in elbos],

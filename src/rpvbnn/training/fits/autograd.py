@@ -14,14 +14,28 @@ from rpvbnn.nn.noise import ELBO_DRAWS, seeded
 from rpvbnn.nn.posterior import pad_stack
 from rpvbnn.training.acceleration import steps_as_fused
 from rpvbnn.training.batches import Batch, Rows
-from rpvbnn.training.building import check_restorable
+from rpvbnn.training.building import check_restorable, state_of
 from rpvbnn.training.fits.base import Fit
 from rpvbnn.training.lightning import build_callbacks, quiet, run_trainer, trainer_for
+from rpvbnn.training.module import ProjectionModule
+from rpvbnn.training.problem import Problem
 from rpvbnn.training.stack import StackModule
 from rpvbnn.training.variational import VariationalModule
 
 
-class StackedFit(Fit):
+class _ModuleFit(Fit):
+    def __init__(
+        self,
+        problem: Problem,
+        members: Sequence[Member],
+        modules: Sequence[ProjectionModule],
+        starts: Sequence[Checkpoint] = (),
+    ) -> None:
+        super().__init__(problem, members, [*map(state_of, modules)], starts)
+        self.modules = modules
+
+
+class StackedFit(_ModuleFit):
     """All members share one Trainer, as nothing couples them."""
 
     def train(self) -> None:
@@ -38,12 +52,8 @@ class StackedFit(Fit):
             )
             loader = rows.loader(self.schedule, first)
             run_trainer(self.trainer, stack, loader, ckpt_path=self.saved, weights_only=True)
-        elbos = stack.to(self.problem.device).measure_elbos(blocks)
-        for module, posterior, elbo in zip(
-            self.modules, self.unstack(*stack.flat()), elbos, strict=True
-        ):
-            posterior.load_into(module.network)
-            module.final_elbos = [elbo]
+        self.elbos = stack.to(self.problem.device).measure_elbos(blocks)
+        self.trained = self.unstack(*stack.flat())
 
     def checkpoints(self) -> dict[Member, Checkpoint] | None:
         if not steps_as_fused(self.modules[0], self.problem.settings):
@@ -52,12 +62,13 @@ class StackedFit(Fit):
         return self.checkpoints_of(mu, rho, self._stack.moments())
 
 
-class SingleFit(Fit):
+class SingleFit(_ModuleFit):
     """One member's module in a Trainer of its own, with the user's callbacks and arguments."""
 
     def train(self) -> None:
         problem, settings, (module,) = self.problem, self.problem.settings, self.modules
-        x = problem.tensor if self.members[0].fold is None else problem.tensor[self.fitting]
+        x = problem.table(self.members[0]).on(problem.device)
+        x = x if self.members[0].fold is None else x[self.fitting]
         rows, size = self.rows(x), settings.trainer.batch_size
         loaders: list[DataLoader[Any]] = [rows.loader(self.schedule)]
         if self.validation_rows is not None:
@@ -72,14 +83,17 @@ class SingleFit(Fit):
             # The fit may have stopped early, and a subclass may have its own `on_train_end`.
             if self.epoch not in self.curves[0, :, 0]:
                 watch.record(module, self.epoch)
-            module.final_elbos = module.final_elbos or module.measure_elbos(rows.blocks(size))
+            self.elbos = module.final_elbos or module.measure_elbos(rows.blocks(size))
         check_restorable(problem, self.members[0], module.cpu())
+        self.trained = [state_of(module).posterior]
 
     @cached_property
     def validation_rows(self) -> Rows | None:
         """Not yet projected."""
-        arrays, device = self.problem.validation, self.problem.device
-        return arrays and Rows(*(torch.from_numpy(array).to(device) for array in arrays))
+        if (validation := self.problem.validation) is None:
+            return None
+        arrays = self.problem.table(self.members[0]).apply(validation[0]), validation[1]
+        return Rows(*(torch.from_numpy(array).to(self.problem.device) for array in arrays))
 
 
 class _Watch(pl.Callback):

@@ -1,27 +1,32 @@
-"""One Trainer's run over some members, and what may watch it."""
+"""One run over some members, and what may watch it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pytorch_lightning as pl
 import torch
 from numpy.typing import NDArray
-from pytorch_lightning.loggers import Logger
 from torch import Tensor
 
 from rpvbnn.ensemble.members import Checkpoint, FittedMember, Member
+from rpvbnn.nn.architecture import sample_outputs
+from rpvbnn.nn.elbo import Elbo
+from rpvbnn.nn.noise import HELD_OUT_DRAWS
 from rpvbnn.fused.schedule import Schedule
 from rpvbnn.nn.posterior import Posterior, pad_stack
-from rpvbnn.projections.base import Projection
 from rpvbnn.projections.basis import project_all
 from rpvbnn.training.batches import Rows
-from rpvbnn.training.module import ProjectionModule
 from rpvbnn.training.problem import Problem
-from rpvbnn.training.variational import VariationalModule
+from rpvbnn.training.tables import Table
+
+if TYPE_CHECKING:
+    import pytorch_lightning as pl
+    from pytorch_lightning.loggers import Logger
+
+    from rpvbnn.training.variational import VariationalModule
 
 _CURVE_POINTS = 20
 
@@ -36,26 +41,25 @@ class Observer:
         """`fit.epoch` has moved on."""
 
     def finish(self, fit: "Fit") -> None:
-        """The modules are trained, and have their final ELBOs."""
+        """`fit.trained` and `fit.elbos` are final."""
 
 
 class Fit(ABC):
-    """Trains `modules`, which share their rows, and leaves each with its weights and final ELBO."""
+    """Trains members that share their rows, from `initial` to `trained`, and measures `elbos`."""
 
     engine = "autograd"
-    trainer: pl.Trainer
+    trainer: "pl.Trainer"
+    trained: list[Posterior]
+    elbos: list[Elbo]
 
     def __init__(
         self,
         problem: Problem,
         members: Sequence[Member],
-        modules: Sequence[ProjectionModule],
+        initial: Sequence[FittedMember],
         starts: Sequence[Checkpoint] = (),
     ) -> None:
-        self.problem, self.members, self.modules, self.starts = problem, members, modules, starts
-        self.projections = [
-            m.projection.map for m in modules if isinstance(m.projection.map, Projection)
-        ]
+        self.problem, self.members, self.initial, self.starts = problem, members, initial, starts
         self.fitting = problem.fitting_rows(members[0].fold)
         self.schedule = Schedule(problem.settings.trainer, len(self.fitting), problem.settings.seed)
         self.epoch = starts[0].epoch if starts else 0
@@ -85,6 +89,12 @@ class Fit(ABC):
     def checkpoints(self) -> dict[Member, Checkpoint] | None:
         """None if the state is more than Adam's. `trainer.save_checkpoint` then holds it."""
         return None
+
+    def held_out(self, index: int) -> Tensor:
+        """A trained member's last layer (draws, rows, width) for the rows of its fold."""
+        inputs, posterior = self.projected[1][index], self.trained[index]
+        network = self.problem.architecture(self.members[index]).restore(posterior).to(inputs)
+        return sample_outputs(network, inputs, posterior.seed, HELD_OUT_DRAWS)
 
     def advance(self, epoch: int) -> None:
         self.epoch = epoch
@@ -117,7 +127,7 @@ class Fit(ABC):
         """Each member's inputs for its fitting rows, and for those held out from it."""
         fold, fitting, unseen = self.members[0].fold, [], []
         held = np.flatnonzero(self.problem.targets.folds == fold)
-        for inputs in project_all(self.projections, self.problem.tensor):
+        for inputs in self._project(lambda table: table.on(self.problem.device)):
             fitting.append(inputs if fold is None else inputs[self.fitting])
             unseen.append(inputs[held])
         return fitting, unseen
@@ -127,23 +137,23 @@ class Fit(ABC):
         """Projected and stacked."""
         if self.problem.validation is None:
             return None
-        x, y = (torch.from_numpy(a).to(self.problem.device) for a in self.problem.validation)
-        return Rows(pad_stack(list(project_all(self.projections, x))), y)
+        (encoded, labels), device = self.problem.validation, self.problem.device
+        inputs = self._project(lambda table: torch.from_numpy(table.apply(encoded)).to(device))
+        return Rows(pad_stack(inputs), torch.from_numpy(labels).to(device))
 
     def unstack(self, mu: Tensor, rho: Tensor) -> list[Posterior]:
         """Each member's row of (members, size), without its padding."""
         posteriors = []
-        for module, *rows in zip(self.modules, mu.float().cpu(), rho.float().cpu(), strict=True):
-            size = sum(parameter.numel() for parameter in module.network.parameters()) // 2
-            arrays = (row[:size].numpy().copy() for row in rows)
-            posteriors.append(Posterior(module.hparams["dim"], int(module.seed), *arrays))
+        for start, *rows in zip(self.initial, mu.float().cpu(), rho.float().cpu(), strict=True):
+            arrays = (row[: len(start.posterior.mu)].numpy().copy() for row in rows)
+            posteriors.append(Posterior(start.posterior.dim, start.posterior.seed, *arrays))
         return posteriors
 
     def checkpoints_of(self, mu: Tensor, rho: Tensor, moments: Tensor) -> dict[Member, Checkpoint]:
         all_moments, states = moments.cpu().numpy(), {}
         for index, posterior in enumerate(self.unstack(mu, rho)):
             states[self.members[index]] = Checkpoint(
-                FittedMember(self.projections[index], posterior),
+                FittedMember(self.initial[index].projection, posterior),
                 all_moments[:, index, : len(posterior.mu)].copy(),
                 self.epoch,
                 self.curves[index],
@@ -157,7 +167,16 @@ class Fit(ABC):
             return torch.zeros(4, len(self.members), size, dtype=torch.float32)
         return pad_stack([start.moments for start in self.starts]).transpose(0, 1).contiguous()
 
-    def _validate(self, module: VariationalModule | None) -> dict[str, NDArray[np.float64]]:
+    def _project(self, rows_of: Callable[[Table], Tensor]) -> list[Tensor]:
+        """Each member's projection of some rows, which are prepared once for each view."""
+        inputs: dict[int, Tensor] = {}
+        for view in dict.fromkeys(member.view for member in self.members):
+            own = [index for index, member in enumerate(self.members) if member.view == view]
+            x = rows_of(self.problem.table(self.members[own[0]]))
+            inputs |= zip(own, project_all((self.initial[i].projection for i in own), x), strict=True)
+        return [inputs[index] for index in range(len(self.members))]
+
+    def _validate(self, module: "VariationalModule | None") -> dict[str, NDArray[np.float64]]:
         if module is None or self.validation_rows is None:
             return {}
         totals: dict[str, Any] = {}

@@ -1,0 +1,78 @@
+"""Finds rows that are copies of each other, exact or near, and so must be held out together."""
+
+import hashlib
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
+
+from rpvbnn.data.blocks import Matrix, dense, row_blocks
+from rpvbnn.data.dataset import Dataset, numbered
+from rpvbnn.data.inputs import Inputs
+from rpvbnn.data.sketch import sketch
+
+# With fewer features, rows can be alike by nature.
+_LEAST_FEATURES = 30
+# Near copies lie this much closer to each other than to any other row, in squared distance.
+_GAP, _MOST_COPIES, _MOST_ROWS = 0.3, 12, 10_000
+_NAMED = 5
+
+
+def find_copies(data: Dataset) -> NDArray[np.int64] | None:
+    """Each row's group of copies; None if there are none."""
+    inputs = Inputs.learn(data.features)
+    x = inputs.encode(data.features)
+    return copies(x, sketch(x, inputs.measured)[1], data.strata)
+
+
+def copies(
+    x: Matrix, sketched: NDArray[np.float32] | None, strata: NDArray[np.int64]
+) -> NDArray[np.int64] | None:
+    """The same for encoded rows. Without their sketch, only exact copies are found."""
+    digests = [hashlib.sha256(r.tobytes()).hexdigest() for b in row_blocks(x) for r in dense(x[b])]
+    groups = numbered(np.array(digests))
+    distinct = np.unique(groups, return_index=True)[1]
+    if len(distinct) == 1 or x.shape[1] < _LEAST_FEATURES:
+        return None
+    if x.shape[1] < len(distinct) and (sketched is None or _few_values(x)):
+        return None  # as answers to a questionnaire may coincide
+    if sketched is not None and 3 < len(distinct) <= _MOST_ROWS:
+        groups = numbered(_near(sketched[distinct], strata[distinct])[groups])
+    return groups if groups.max() + 1 < len(groups) else None
+
+
+def describe_copies(groups: NDArray[np.int64], names: NDArray[np.generic]) -> str:
+    shared = np.flatnonzero(np.bincount(groups) > 1)
+    sets = [" = ".join(map(str, names[groups == group][:_NAMED])) for group in shared[:_NAMED]]
+    more = f"; and {len(shared) - _NAMED:,} more" * (len(shared) > _NAMED)
+    return (
+        f"{np.isin(groups, shared).sum():,} samples are exact or near copies of others, so each "
+        f"set is held out together and counts once: {'; '.join(sets)}{more}. "
+        "If subjects were measured repeatedly, name them as the groups."
+    )
+
+
+def _few_values(x: Matrix) -> bool:
+    return len(np.unique(dense(x[:_NAMED]))) < x.shape[1]
+
+
+def _near(x: NDArray[np.float32], strata: NDArray[np.int64]) -> NDArray[np.int64]:
+    count, squares, pairs = min(_MOST_COPIES, (len(x) + 1) // 2), np.square(x).sum(1), []
+    for block in row_blocks(np.broadcast_to(0.0, (len(x), len(x)))):
+        own = np.arange(len(x))[block]
+        distances = (squares[block, None] + squares - 2 * x[block] @ x.T).clip(0)
+        distances[np.arange(len(own)), own] = np.inf
+        nearest = np.sort(np.partition(distances, count, axis=1)[:, :count], axis=1)
+        # The last neighbour that is followed by a gap sets how far a row's copies reach.
+        gaps = nearest[:, :-1] < _GAP * np.minimum(nearest[:, 1:], 2 * np.median(squares))
+        rows, columns = np.nonzero(distances <= np.where(gaps, nearest[:, :-1], -1).max(1)[:, None])
+        pairs.append(np.stack([own[rows], columns]))
+    ends = np.hstack(pairs)
+    links = scipy.sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(x), len(x)))
+    groups = connected_components(links.multiply(links.T), directed=False)[1]
+    # A tight class is no set of copies.
+    cells = numbered(groups * (strata.max() + 1) + strata)
+    sizes = np.bincount(cells)[cells]
+    tight = np.isin(groups, groups[(sizes > 1) & (2 * sizes > np.bincount(strata)[strata])])
+    return np.where(tight, len(x) + np.arange(len(x)), groups)

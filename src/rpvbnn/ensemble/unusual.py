@@ -1,0 +1,151 @@
+"""Tells samples, and whole files, that are unlike the training rows."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpvbnn.data.blocks import Matrix, dense, row_blocks
+from rpvbnn.data.preparation import Preparation, only
+from rpvbnn.data.sketch import CLIP, SETTINGS
+
+EMPTY, MISSING = "empty", "mostly missing"
+SCALE, UNLIKE = "another scale or unit", "unlike any training sample"
+
+# A row's statistics. All but the first two are logarithms.
+_MISSING, _BLANK, _SIZE, _PEAKS, _SPREAD, _RESIDUAL = range(6)
+_ROWS, _COMPONENTS, _LEAST_ROWS = 512, 16, 10
+# With fewer features, an ordinary row may well lie near zero or near the mean.
+_MANY = 10
+# A row is unusual when it is this far outside the central 95%: in its widths, and at least so much.
+_WIDTHS, _LEAST_MARGIN = 0.6, 0.35
+_FILE_ROWS, _FILE_ERRORS, _FILE_DEVIATIONS, _FILE_SHIFT = 5, 5.0, 1.25, 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """What ordinary rows are like. Without its parts, it knows only empty and missing ones."""
+
+    preparation: Preparation | None = None  # gives a row's sketch
+    sizes: NDArray[np.float64] | None = None  # (measured,): each feature's mean absolute value
+    components: NDArray[np.float32] | None = None  # (count, sketched): the sketch's principal ones
+    usual: NDArray[np.float64] | None = None  # (rows, statistics): of held-out training rows
+
+    @classmethod
+    def learn(
+        cls,
+        x: Matrix,
+        sketched: tuple[Preparation, NDArray[np.floating]],
+        folds: NDArray[np.int64],
+    ) -> Self:
+        some = np.unique(np.linspace(0, x.shape[0] - 1, _ROWS).astype(int))
+        preparation, z, folds = sketched[0], sketched[1][some], folds[some]
+        measured = preparation.measured if preparation.measured.any() else ~preparation.measured
+        if len(some) < _LEAST_ROWS or not np.ptp(folds):
+            return cls()
+        blocks = [some[block] for block in row_blocks(np.broadcast_to(0.0, (len(some), x.shape[1])))]
+        sizes = sum(np.nansum(abs(only(dense(x[b]), measured)), 0, float) for b in blocks) / len(some)
+        levels = np.vstack([_levels(only(dense(x[b]), measured), sizes) for b in blocks])
+        distances = np.empty((len(z), 2))
+        for fold in np.unique(folds):
+            seen = z[folds != fold]
+            deviation = np.where(seen.std(0) > 1e-6, seen.std(0), np.inf)
+            own = ((z - seen.mean(0)) / deviation).clip(-CLIP, CLIP)
+            distances[folds == fold] = _distances(own[folds == fold], _principal(own[folds != fold]))
+        return cls(preparation, sizes, _principal(z), np.hstack([levels, distances]))
+
+    def reasons(self, x: Matrix, aligned: Sequence[NDArray[np.int64]] = ()) -> NDArray[np.object_]:
+        """Why each row is unusual, or "". The rows of an aligned batch are judged by that batch."""
+        found = self._statistics(x)
+        tests = {EMPTY: found[:, _MISSING] == 1, MISSING: found[:, _MISSING] > 0.5}
+        if (usual := self.usual) is not None and self.sizes is not None:
+            for rows in aligned:
+                own = self._statistics(x[rows], aligned=True)[:, _SIZE:]
+                found[rows, _SIZE:] = own - np.median(own, 0) + np.median(usual[:, _SIZE:], 0)
+            low, high = np.quantile(usual, [0.025, 0.975], axis=0)
+            margin = np.maximum(_WIDTHS * (high - low), _LEAST_MARGIN)
+            many = len(self.sizes) >= _MANY
+            if not many:  # such a statistic is far from normal, and its low end says nothing
+                margin = np.maximum(margin, 3 * _LEAST_MARGIN)
+            outside = (found > high + margin) | (many & (found < low - margin))
+            tests[EMPTY] |= (found[:, _BLANK] > 0) & (usual[:, _BLANK].mean() < 0.01)
+            tests[MISSING] &= found[:, _MISSING] > high[_MISSING] + (1 - high[_MISSING]) / 4
+            tests |= {SCALE: outside[:, _SIZE], UNLIKE: outside[:, _SPREAD:].any(1)}
+        return np.select(list(tests.values()), list(tests), "").astype(object)
+
+    def mismatch(self, x: Matrix) -> str | None:
+        """A warning, if these rows as a whole are not of the training rows' kind."""
+        if self.usual is None or x.shape[0] < _FILE_ROWS:
+            return None
+        found = self._statistics(x)
+        found, usual = found[found[:, _BLANK] == 0], self.usual
+        if len(found) < _FILE_ROWS:
+            return None
+        shift = np.median(found, 0) - np.median(usual, 0)
+        deviation = np.subtract(*np.quantile(usual, [0.84, 0.16], axis=0)) / 2
+        error = 1.25 * deviation * np.sqrt(1 / len(found) + 1 / len(usual))  # that of medians
+        least = np.maximum(np.maximum(_FILE_ERRORS * error, _FILE_DEVIATIONS * deviation), _FILE_SHIFT)
+        least[_SPREAD:] = np.maximum(least, 3 * deviation + _LEAST_MARGIN)[_SPREAD:]
+        moved = np.abs(shift) > least
+        if not moved[_SIZE:].any():
+            return None
+        if moved[_PEAKS] and shift[_PEAKS] > 0 and shift[_SIZE] > 0:
+            cause = "They look like counts or intensities, given to a model of logarithms"
+        elif moved[_PEAKS] and shift[_PEAKS] < 0:
+            cause = "They look like logarithms, given to a model of unlogged values"
+        elif moved[_SIZE]:
+            cause = f"Their values are about {np.exp(shift[_SIZE]):.3g} times as large, as in another unit"
+        else:
+            cause = "They may be from another batch, platform or tissue"
+        return (
+            f"These samples as a whole lie outside the training range. {cause}. "
+            "Prepare them as the training data were, or name their batch to have it aligned; "
+            "otherwise the predictions may mean nothing."
+        )
+
+    def _statistics(self, x: Matrix, aligned: bool = False) -> NDArray[np.float64]:
+        preparation, parts = self.preparation, []
+        if preparation is None or self.sizes is None or self.components is None:
+            return np.concatenate([np.isnan(dense(x[b])).mean(1) for b in row_blocks(x)])[:, None]
+        measured = preparation.measured if preparation.measured.any() else ~preparation.measured
+        if aligned:
+            preparation = preparation.aligned(x, SETTINGS)
+        for block in row_blocks(x):
+            rows = dense(x[block])
+            z = preparation.apply(rows, np.float64)
+            parts.append(
+                np.hstack([_levels(only(rows, measured), self.sizes), _distances(z, self.components)])
+            )
+        return np.vstack(parts)
+
+
+def _levels(x: NDArray[np.floating], sizes: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The first four statistics, of the values as given."""
+    present, size = ~np.isnan(x), np.abs(x, dtype=np.float64)
+    size[~present] = 0
+    total, tiny = size.sum(1), 1e-300
+    usual = np.broadcast_to(sizes, x.shape).sum(1, where=present)
+    with np.errstate(over="ignore"):
+        peaks = np.square(size / (total[:, None] + tiny)).sum(1) * present.sum(1)
+    logs = np.log([total + tiny, usual + tiny, np.maximum(peaks, 1)])
+    return np.stack([1 - present.mean(1), total == 0, (logs[0] - logs[1]).clip(-30), logs[2] / 2], 1)
+
+
+def _distances(z: NDArray[np.floating], components: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The last two: a sketch's mean square, and what its principal components leave of that."""
+    whole = np.square(z).mean(1)
+    left = whole - np.square(z @ components.T).sum(1) / z.shape[1]
+    return np.log(np.stack([whole + 1e-4, left.clip(0) + 0.01 * whole + 1e-4], axis=1))
+
+
+def _principal(z: NDArray[np.floating]) -> NDArray[np.float32]:
+    from sklearn.utils.extmath import randomized_svd
+
+    if (count := min(_COMPONENTS, len(z) // 4, z.shape[1] // 4)) == 0:
+        return np.empty((0, z.shape[1]), dtype=np.float32)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a table that is constant
+        return randomized_svd(z, count, n_iter=2, random_state=0)[2].astype(np.float32)

@@ -1,0 +1,269 @@
+"""What the estimators share: checking input, fitting, saving, and all that any outcome has."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rpvbnn.data.dataset import Dataset, Features
+from rpvbnn.ensemble.effects import effects_table
+from rpvbnn.ensemble.explanation import explain
+from rpvbnn.ensemble.model import Ensemble, Prediction, Rows
+from rpvbnn.ensemble.estimates import held_out_scores
+from rpvbnn.ensemble.vetting import remarks, unusual
+from rpvbnn.ensemble.storage import load_model, save_model
+from rpvbnn.errors import InputError
+from rpvbnn.estimators import parameters
+from rpvbnn.training.problem import Problem
+
+_BATCHES = {"batches": True}
+_CLASSES = {"classification": "Classifier", "regression": "Regressor", "survival": "Survival"}
+
+
+class RPVBNNEstimator(BaseEstimator):
+    """An average of variational Bayesian networks, each on a projection of the features.
+
+    Features are encoded, imputed and scaled inside. A model fitted on a DataFrame matches a
+    DataFrame's columns by name. A parameter left at None takes the method's own value.
+
+    Every method that predicts takes `batches`, a name for each row's cohort. Each batch of ten
+    rows or more is then aligned by its own rows, which assumes a mix of outcomes like that in
+    training. Without it, each row stands alone.
+
+    Args:
+        method: "guided" (projections learnt from the rows, weights from cross-validation),
+            "paper" (random projections, weights from the ELBO) or "vbnn" (no projection).
+        hidden: The width of the hidden layers.
+        max_epochs: The passes over the training rows.
+        max_dim: The largest projected dimension to try.
+        panel_size: Fit a model that needs only so many features, which it chooses.
+        covariates: Columns that every member gets as they are, by name or by position.
+        accelerator: "auto", "cpu" or "gpu".
+        settings: Any other settings by their dotted keys, such as {"trainer.lr": 0.01},
+            {"preprocess.views": ["log"]} or {"model._target_": MyNetwork}.
+        random_state: An integer or a RandomState. None gives a different fit each time.
+
+    Attributes:
+        best_dim_: The likeliest projected dimension.
+        neighborhood_: The least and greatest dimension of its neighbourhood.
+        dim_interval_: The span of the dimensions that hold 90% of the posterior.
+        view_weights_: The weight that each view of the table carries, the heaviest first.
+        panel_: The features of the panel, in the order in which they were chosen; or None.
+        feature_importances_: Each input column's share in moving the predictions.
+        feature_stability_: The share of separate fits that rank it near the top; NaN if there
+            are not two.
+        feature_effects_: A DataFrame with a row for each input column: the model's slope for one
+            standard deviation, and the column's own effect size, p-value and q-value.
+        signal_found_: Whether held-out rows were predicted better than without any feature;
+            None if the method holds none out.
+        held_out_scores_: A DataFrame of the scores on held-out rows: of all, and of each batch.
+        members_: A DataFrame with a row for each network that was trained.
+    """
+
+    _task: ClassVar[str]
+    __metadata_request__fit: ClassVar = {"groups": True, **_BATCHES}
+    __metadata_request__predict: ClassVar = _BATCHES
+
+    def __init__(
+        self,
+        method: str = "guided",
+        *,
+        hidden: int | None = None,
+        max_epochs: int | None = None,
+        max_dim: int | None = None,
+        panel_size: int | None = None,
+        covariates: Iterable[str | int] | None = None,
+        accelerator: str = "auto",
+        settings: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.method = method
+        self.hidden = hidden
+        self.max_epochs = max_epochs
+        self.max_dim = max_dim
+        self.panel_size = panel_size
+        self.covariates = covariates
+        self.accelerator = accelerator
+        self.settings = settings
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: ArrayLike, groups: ArrayLike | None = None, batches: ArrayLike | None = None
+    ) -> Self:
+        """Rows that share one of `groups`, such as a patient, are held out together.
+
+        With three `batches` or more, such as studies, whole ones are held out.
+        """
+        if hasattr(self, "_ensemble"):  # a fit that fails must not leave the last one in force
+            del self._ensemble
+        if y is None:
+            name = type(self).__name__
+            raise InputError(f"{name} requires y to be passed, but the target y is None.")
+        settings, labels = parameters.settings_of(self.get_params(deep=False)), self._labels(y)
+        features = self._features(X, by_name=_needs_schema(X), reset=True)
+        groups = None if groups is None else column_or_1d(np.asarray(groups))
+        batches = None if batches is None else column_or_1d(np.asarray(batches, dtype=object))
+        check_consistent_length(features, labels, groups, batches)
+        data = Dataset(features, labels, groups, batches, self._task)
+        problem = Problem(data, settings, getattr(self, "class_weight", None))
+        for note in problem.notes.values():
+            warnings.warn(note, stacklevel=2)
+        with torch.inference_mode(False), torch.enable_grad():
+            return self._adopt(self._fit(problem))
+
+    def predict_uncertainty(self, X: Any, batches: ArrayLike | None = None) -> pd.DataFrame:
+        """total = aleatoric (the outcome is noisy) + epistemic (the data are few).
+
+        For classes they are entropies in nats, and otherwise variances.
+        """
+        prediction = self._predict(self._rows(X, batches))
+        columns = {name: getattr(prediction, name) for name in ("total", "aleatoric", "epistemic")}
+        return pd.DataFrame(columns, index=_index(X))
+
+    def flag_unusual(self, X: Any, batches: ArrayLike | None = None) -> pd.DataFrame:
+        """The rows that the model should not judge: the columns `unusual` and `reason`."""
+        reasons = self._unusual(self._rows(X, batches))
+        return pd.DataFrame({"unusual": reasons != "", "reason": reasons}, index=_index(X))
+
+    def explain(self, X: Any, batches: ArrayLike | None = None) -> pd.DataFrame:
+        """Each feature's share (rows, features) in each row's prediction.
+
+        A row's shares add up to its prediction, less that of the average sample, which is in
+        `attrs["base"]`. For classes, that is the log-odds of the second of two, or of the likeliest
+        of more.
+        """
+        rows = self._rows(X, batches)
+        shares, base = explain(self._ensemble, rows)
+        names = list(self._ensemble.needed[0].schema.names)
+        table = pd.DataFrame(shares, index=_index(X), columns=names)
+        table.attrs["base"] = base.tolist()
+        return table
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a folder that `load` and `rpvbnn predict` open."""
+        check_is_fitted(self)
+        plain = parameters.to_json(self.get_params(deep=False), self._ensemble.settings.seed)
+        metadata = {**self._metadata, "parameters": plain}
+        save_model(
+            self._ensemble, Path(folder).expanduser(), overwrite=overwrite, metadata=metadata
+        )
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], *, trust: Iterable[Any] = ()) -> Self:
+        """Open a model written by `save`, by `rpvbnn fit` or by a sweep.
+
+        Opening imports nothing that the files name. If the model has a network or a projection of
+        your own, list those classes in `trust`.
+        """
+        trust = [trust] if isinstance(trust, str) or callable(trust) else trust
+        ensemble, metadata = load_model(Path(folder).expanduser(), trust)
+        if (task := ensemble.likelihood.task) != cls._task:
+            raise InputError(f"The model in {folder} is for {task}: use RPVBNN{_CLASSES[task]}.load.")
+        return cls(**cls._parameters(ensemble, metadata))._adopt(ensemble, metadata)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_ensemble")
+
+    @classmethod
+    def _parameters(cls, ensemble: Ensemble, metadata: Mapping[str, Any]) -> dict[str, Any]:
+        stored = metadata.get("parameters")
+        return dict(stored or parameters.parameters_of(ensemble.settings, metadata.get("method")))
+
+    def _labels(self, y: Any) -> NDArray[Any]:
+        raise NotImplementedError
+
+    def _fit(self, problem: Problem) -> Ensemble:
+        from rpvbnn.training.pipeline import fit_ensemble
+
+        return fit_ensemble(problem, progress=_watched())
+
+    def _features(self, X: Any, *, by_name: bool, reset: bool) -> Features:
+        if by_name:
+            if 0 in X.shape:
+                raise InputError(
+                    f"X needs at least one row and one column; its shape is {X.shape}."
+                )
+            return X
+        checks: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+        checks["ensure_all_finite"] = "allow-nan"
+        if reset or self._ensemble.panel is None:
+            x = validate_data(self, X, reset=reset, **checks)
+        else:  # of either width
+            x = check_array(X, **checks)
+        return scipy.sparse.csr_array(x) if scipy.sparse.issparse(x) else x
+
+    def _rows(self, X: Any, batches: ArrayLike | None) -> Rows:
+        check_is_fitted(self)
+        schema = self._ensemble.schema
+        by_name = isinstance(X, pd.DataFrame) and schema.named
+        if schema.levels and isinstance(X, np.ndarray) and X.ndim == 2:
+            by_name = True  # text cannot pass as numbers; the ensemble names the columns
+        rows = self._ensemble.rows(self._features(X, by_name=by_name, reset=False), batches)
+        for remark in remarks(self._ensemble, rows, batches is not None):
+            warnings.warn(remark, stacklevel=3)
+        return rows
+
+    def _predict(self, rows: Rows) -> Prediction:
+        # A model fitted on a GPU must predict where there is none.
+        accelerator = "cpu" if self.accelerator == "cpu" else "auto"
+        return self._ensemble.predict(rows, accelerator, progress=_watched())
+
+    def _unusual(self, rows: Rows) -> NDArray[np.object_]:
+        return unusual(self._ensemble, rows)
+
+    def _adopt(self, ensemble: Ensemble, metadata: Mapping[str, Any] | None = None) -> Self:
+        findings = ensemble.findings
+        self._ensemble, self._metadata = ensemble, dict(metadata or {})
+        self.n_features_in_ = len(ensemble.schema.names)
+        if ensemble.schema.named:
+            self.feature_names_in_ = np.array(ensemble.schema.names, dtype=object)
+        self.best_dim_ = findings.best_dim
+        self.neighborhood_ = findings.neighborhood
+        self.dim_interval_ = findings.dim_interval
+        self.view_weights_ = ensemble.view_weights
+        self.panel_ = None if ensemble.panel is None else self._panel(ensemble)
+        self.feature_importances_ = findings.importances
+        self.feature_stability_ = findings.stability
+        self.feature_effects_ = effects_table(ensemble)
+        self.signal_found_ = findings.signal_found
+        self.held_out_scores_ = held_out_scores(ensemble)
+        self.members_ = findings.members
+        return self
+
+    @staticmethod
+    def _panel(ensemble: Ensemble) -> list[Any]:
+        """By name, or by position if the features have none."""
+        schema, names = ensemble.schema, list(ensemble.panel or ())
+        return names if schema.named else [schema.names.index(name) for name in names]
+
+
+def _watched() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def _index(X: Any) -> pd.Index | None:
+    return X.index if isinstance(X, pd.DataFrame) else None
+
+
+def _needs_schema(X: Any) -> bool:
+    """Whether `X` is a DataFrame that is more than a matrix: it has names or text."""
+    if not isinstance(X, pd.DataFrame):
+        return False
+    numbered = X.columns.equals(pd.RangeIndex(X.shape[1]))
+    return not (numbered and all(dtype.kind in "biuf" for dtype in X.dtypes))
