@@ -131,6 +131,7 @@ class Case(NamedTuple):
 PLAIN = matrix("gene")
 OLINK_IDS = [f"OID9000{at}" for at in range(P)]
 SEQ_IDS = [f"seq.1000{at}.28" for at in range(P)]
+PROBES = [f"ILMN_16512{at}" for at in range(P)]
 FIREHOSE = ["Gene_Symbol"] * N + ["Genomic_Coordinate"] * N + ["Beta_value"] * N
 # fmt: off
 CASES = {
@@ -141,6 +142,13 @@ CASES = {
     "firehose, as labels": Case(PLAIN, labels=lines(
         ["Hybridization REF", *map(str.lower, SAMPLES)], ["Composite Element REF", *["value"] * N],
         ["status", *CLASSES]), label="status"),
+    "firehose, of proteins": Case(matrix("Sample REF", below=under("Composite Element REF",
+                                                                  *["Protein Expression"] * N))),
+    "cptac": Case(matrix("Gene", "{}", [each("{} Log Ratio"), each("{} Unshared Log Ratio")],
+                         after=("NCBIGeneID", "7157"), extra=[("Median", "")])),
+    "tcga-clinical, turned": Case(PLAIN, label="patient.status", labels=lines(
+        ["admin.batch_number", *["1.2"] * N], ["patient.bcr_patient_barcode", *SAMPLES],
+        *([f"patient.field{at}", *["no"] * N] for at in range(120)), ["patient.status", *CLASSES])),
     "xena": Case(matrix("sample", "{}", [each("{}-01", BARCODES)]), ids=BARCODES),
     "cbioportal": Case(matrix("Hugo_Symbol|Entrez_Gene_Id", "{}|7157")),
     "gistic": Case(matrix("Gene Symbol|Locus ID|Cytoband", "{}|7157|1p36")),
@@ -159,6 +167,12 @@ CASES = {
     "rsem": Case(matrix("gene_id|transcript_id(s)", "{}|T1,T2", [each("{}.genes.results")])),
     "cufflinks": Case(matrix("tracking_id|locus", "{}|1:5-9",
                              [each("{}_FPKM"), each("{}_conf_lo")])),
+    "ballgown": Case(matrix("t_id|t_name|num_exons|gene_id", "1|{}|4|G", [each("FPKM.{}"),
+                                                                          each("cov.{}")])),
+    "mirdeep": Case(matrix("#miRNA|read_count|precursor|total", "{}|90|mir|90",
+                           [each("{}(norm)"), SAMPLES])),
+    "differential": Case(matrix("|baseMean|log2FoldChange|stat|pvalue|padj", "{}|9.5|1|2|0.1|0.2")),
+    "differential, by limma": Case(matrix("ID|logFC|AveExpr|t|P.Value|B", "{}|1.5|9|2|0.1|3")),
     "homer": Case(matrix("Transcript/RepeatID (cmd=x)|chr|start|strand|Annotation/Divergence",
                          "{}|chr1|5|+|x", [each("tags/{}/ reads")])),
     "nanostring": Case(matrix("Code Class|Name|Accession", "Endogenous|{}|NM_1",
@@ -167,6 +181,8 @@ CASES = {
                                 [each("{}.AVG_Beta"), each("{}.Detection Pval")],
                                 above=["[Header]", "Normalization\tnone", "[Sample Profile]"])),
     "genomestudio, from GEO": Case(matrix("ID_REF", "{}", [SAMPLES, ["Detection Pval"] * N])),
+    "genomestudio, with p-values": Case(matrix("ID_REF", "{}", [SAMPLES, each("{}_pval")],
+                                               genes=PROBES), PROBES),
     "affymetrix": Case(matrix("Probe Set ID", "{}", [each("{}_Signal"), each("{}_Detection"),
                                                      each("{}_Detection p-value")])),
     "pcl": Case(matrix("sample", genes=TAXA, below=under("visit", *range(N))
@@ -179,6 +195,15 @@ CASES = {
         *([*x, 31.5, gene] for gene, x in zip(GENES, X.T, strict=True))), label="status"),
     "maxquant": Case(maxquant()),
     "maxquant, through R": Case(maxquant().replace(" ", ".")),
+    "maxquant, cut down": Case(matrix("Gene names|Score", "{}|31.5", [each("LFQ intensity {}"),
+                                                                      each("iBAQ {}")])),
+    "maxquant, of one TMT set": Case(matrix("Protein IDs", "{}", after=("Reverse", ""), columns=[
+        each("Reporter intensity corrected {1}"), each("Reporter intensity {1}")]),
+        ids=each("Reporter intensity corrected {1}")),
+    "peaks": Case(matrix("Protein ID|Accession|-10lgP", "7|{}|80.5",
+                         [each("Area {}"), each("#Spec {}")])),
+    "skyline": Case(matrix("Molecule|Precursor Mz", "{}|200.1",
+                           [each("{} Total Area"), each("{} Retention Time")])),
     "diann": Case(matrix("Protein.Group|Protein.Names|Genes|N.Sequences", "{}|A_HUMAN|A|3",
                          [each("D:\\runs\\{}.raw")], extra=[("cRAP-P1|K|K|2", "")])),
     "diann-long": Case(long("File.Name|Run|Protein.Group|Genes|PG.MaxLFQ|Precursor.Id",
@@ -189,7 +214,7 @@ CASES = {
                             extra=[("contam_sp_P2|P2|9|1", "")])),
     "tmt-integrator": Case(matrix("Index|NumberPSM|MaxPepProb|ReferenceIntensity", "{}|4|1|20.5")),
     "spectronaut": Case(matrix("PG.ProteinGroups|PG.Qvalue", "{}|0.01",
-                               [each("[{1}] {0}.raw.PG.Quantity"), each("[{1}] {0}.raw.PG.IBAQ")])),
+                               [each("[{1}] DIA_{0}.raw.PG.Quantity"), each("[{1}] {0}.PG.IBAQ")])),
     "spectronaut-long": Case(long("R.Condition|R.FileName|PG.ProteinGroups|PG.Quantity",
                                   "x|{}|{}|{}")),
     "proteome-discoverer": Case(matrix("Checked|Accession|Coverage [%]|# PSMs", "False|{}|40|7",
@@ -220,6 +245,13 @@ CASES = {
     "progenesis": Case(matrix("Compound|m/z|Retention time (min)", "{}|200.1|1.5", [SAMPLES] * 2,
                               above=[["", "", "", "Raw abundance", *[""] * (N - 1),
                                       "Normalised abundance", *[""] * (N - 1)]])),
+    "progenesis, of proteins": Case(matrix("Accession|Peptide count|Confidence score|Anova (p)",
+                                           "{}|4|80.5|0.01")),
+    "maven": Case(matrix("label|groupId|medMz|medRt|compoundId|ppmDiff|parent", "|1|90|3|{}|1|90")),
+    "biocrates": Case(samples("Plate Bar Code|Sample Bar Code|Sample Type|Sample Identification|"
+                              "Run Number", "10|11|Sample|{}|1",
+                              extra=[[10, 12, "QC Level 1", "Q1", 1, *[1.5] * P],
+                                     ["", "", "", "", "LOD", *[0.5] * P]])),
     "compound-discoverer": Case(matrix("Name|m/z|RT [min]|Area (Max.)", "{}|200.1|1.5|9000",
                                        [each("Area: {0}.raw (F{1})")])),
     "metabolights": Case(matrix("database_identifier|metabolite_identification|mass_to_charge|"
@@ -235,6 +267,10 @@ CASES = {
                              above=["#mpa_v30"], extra=[("UNKNOWN|-1", "")]), TAXA),
     "metaphlan, version 2": Case(matrix("ID", genes=TAXA,
                                         below=under("#SampleID", *["Analysis"] * N)), TAXA),
+    "motus": Case(matrix("#consensus_taxonomy|NCBI_tax_id", "{}|562", above=["# call: motus merge"],
+                         extra=[("unassigned|NA", "")])),
+    "coverm": Case(matrix("Genome", "{}", [each("{} Relative Abundance (%)"), each("{} Mean")],
+                          extra=[("unmapped", "")])),
     "humann": Case(matrix("# Pathway", "{}", [each("{}_Abundance")],
                           extra=[("UNMAPPED", ""), ("UNINTEGRATED", "")])),
     "bracken": Case(matrix("name|taxonomy_id|taxonomy_lvl", "{}|562|S",
@@ -242,10 +278,14 @@ CASES = {
     "kraken": Case(matrix("#perc|tot_all|tot_lvl", "1.5|9|9", [each("{}_all"), each("{}_lvl")],
                           after=("lvl_type|taxid|name", "S|562|{}")).format(*GENES)),
     "lefse": Case(matrix("sample_id", above=[["class", *CLASSES]]), label="class"),
+    "lefse, with a subclass": Case(matrix("subject_id", genes=TAXA, above=[
+        ["oxygen", *CLASSES], ["body_site", *["gut"] * N]]), TAXA, label="oxygen"),
     "siamcat": Case(PLAIN, labels=lines("#BINARY:1=case;-1=control", SAMPLES, CLASSES)),
     "qiime": Case(PLAIN, labels=lines("#SampleID\tstatus\n#q2:types\tcategorical\n# A remark",
                                       *zip(SAMPLES, CLASSES, strict=True))),
     "plink": Case(samples("FID|IID|PAT|MAT|SEX|PHENOTYPE", "F1|{}|0|0|1|2", separator=" ")),
+    "plink, by family": Case(samples("FID|IID|PAT|MAT|SEX|PHENOTYPE", "{}|1|0|0|1|2")),
+    "hapmap": Case(matrix("rs#|alleles|chrom|pos|QCcode", "{}|A/G|1|500|NA")),
     "plink-phenotypes": Case(PLAIN, labels=lines(
         "FID IID status", *zip("FFFFGGGG", SAMPLES, CLASSES, strict=True), separator=" ")),
     "plink-transposed": Case(matrix("CHR|SNP|(C)M|POS|COUNTED|ALT", "1|{}|0|500|A|G",
@@ -316,6 +356,43 @@ def test_an_ordinary_table_is_no_dialect(read, header):
 def test_taxa_in_columns_keep_the_features_before_them(read):
     table = read(samples("sample|age", "{}|50.5", TAXA))
     assert (table.dialect, list(table.features)) == (None, ["age", *TAXA])
+
+
+def test_taxa_in_rows_of_a_plain_table_keep_the_features_before_them(read):
+    table = read(matrix("", genes=["age", *TAXA[1:]]))
+    assert (table.dialect, list(table.features)) == (None, ["age", *TAXA[1:]])
+
+
+def test_a_tools_rows_are_the_samples_when_the_label_is_a_column(read):
+    text = matrix("Hugo_Symbol|Entrez_Gene_Id|driver", "{}|7157|yes")
+    table = read(text, label="driver", drop="Entrez_Gene_Id")
+    assert (table.dialect, list(table.features.index)) == (None, GENES)
+    assert_array_equal(read(text, known=SAMPLES).features[SAMPLES], X.T)
+
+
+@pytest.mark.parametrize("details", ["m/z|RT [min]", "CHR|MAPINFO", "CHROM|POS", "taxid|Total"])
+def test_usual_details_of_features_are_no_samples_in_any_table(read, details):
+    text = matrix(f"id|{details}", "{}|100.5|3", columns=[SAMPLES])
+    assert_array_equal(read(text, known=GENES).features, X)
+    assert "POS" in read(PLAIN.replace("S01", "POS"), labels="id,y\nPOS,a\nS02,b\n").labels
+
+
+def test_a_column_that_is_named_unlike_the_samples_gets_a_warning(read):
+    notes = " ".join(read(matrix("id|snr", "{}|30.5"), known=GENES).notes)
+    assert "Warning: These columns were read as samples" in notes
+    assert "like the others: 'snr'." in notes
+
+
+def test_a_first_row_of_totals_is_no_feature(read):
+    assert_array_equal(read(matrix("gene", below=under("Total", *X.sum(axis=1)))).features, X)
+
+
+def test_genotypes_as_letters(read):
+    table = read(
+        "rs#\talleles\tpos\tQCcode\ta\tb\nrs1\tA/G\t5\tNA\tAG\tNN\nrs2\tC/T\t9\tNA\tCC\tTT\n"
+    )
+    assert table.features.loc["a"].to_dict() == {"rs1": "AG", "rs2": "CC"}
+    assert table.features.isna().to_numpy().tolist() == [[False, False], [True, False]]
 
 
 def test_a_tools_corner_does_not_turn_a_table_back(read):
@@ -429,3 +506,12 @@ def test_a_long_table_that_cannot_be_pivoted_is_refused(read):
         read(unknown)
     assert len(read(unknown, dialect="none").features) == N * P
     assert len(read(unknown.replace("cytokine", "visit")).features) == N * P
+    for ids in "Raw file", "icgc_sample_id":
+        with pytest.raises(InputError, match=f"long format: each '{ids}'"):
+            read(unknown.replace("sample", ids))
+
+
+def test_ids_that_recur_in_many_rows_get_a_warning(read):
+    rows = [[name, at, 1.5] for name in SAMPLES for at in range(20)]
+    table = read(lines("sample\tentrez\treads", *rows))
+    assert "Warning: Only 8 ids name the 160 rows. If the table is in long" in " ".join(table.notes)

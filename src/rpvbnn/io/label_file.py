@@ -172,7 +172,7 @@ def _columns(block: Block, dialect: Dialect, options: ReadOptions) -> LabelFile:
     row_names = block.body.column_texts(0)
     is_row = any(
         fold(text) == fold(options.label) if options.label else is_label_name(text)
-        for text in row_names[:100]
+        for text in row_names[: None if options.label else 100]
     )
     if names and block.margins and dialect.orientation == GENES_IN_ROWS and not is_row:
         columns = [column[1:] for column in (names, *block.margins.values())]

@@ -10,7 +10,7 @@ from rpvbnn.io.notes import Notes
 
 _FIRST_LOOK = 32  # rows, after which few columns are left to look at in full
 _FEWEST_ROWS = 8
-_ID_NAME = re.compile(r".*(?<!AC)ID|.*(?i:barcode|accession|(subj|pat|rand|lab)id)")
+_ID_NAME = re.compile(r".*(?<!AC)ID|.*(?i:barcode|accession|(subj|pat|rand|lab)(id|no|num)|subj)")
 
 
 def warn_of_leaks(features: pd.DataFrame, labels: pd.Series | None, notes: Notes) -> None:

@@ -19,6 +19,8 @@ _ROW = re.compile(r"|id|name|index|row(names?|id)?|unnamed0|nr|identifier|fid")
 _ENDS_IN_ID = re.compile(r".*(?:[ _.-](?i:id)|[a-z]I[dD])")
 _GENE_DETAIL = re.compile(
     r"(gene)?(description|title|length|(bio)?type)|chr(om(osome)?)?|start|end|strand|gweight"
+    r"|chromosomename|(start|end)?pos(ition)?|mapinfo|(ncbi)?tax(onomy)?id|total|pvalue|fdr"
+    r"|(precursor)?mz|(rt|rtime|retentiontime)(min|sec)?"
 )
 _SAMPLE_ACCESSION = re.compile(r"(TCGA|TARGET|GTEX)[-.]\w+[-.].+|GSM\d{3,}.*|[SED]R[RSX]\d{5,}.*")
 _FEATURE_ACCESSION = re.compile(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def arrange(
     genes_in_rows = (options.orientation or dialect.orientation) == GENES_IN_ROWS
     has_columns = dialect.values or dialect.details or dialect.last_detail
     chosen = chosen_id_column(block, options)
-    at = best_fit(dialect.ids, block.names) if options.id_column is None else None
+    at = _id_column(block, dialect) if options.id_column is None else None
     if at is None and (chosen or (chosen is None and has_columns)):
         at = chosen[0] if chosen else _first_names(block)
     if genes_in_rows and known is not None and at is not None and options.id_column is None:
@@ -94,6 +95,13 @@ def not_features(block: Block, dialect: Dialect, options: ReadOptions, notes: No
     if block.ids is None and dialect.orientation != GENES_IN_ROWS:
         found.update(other_columns(block, dialect, options, notes)[1])
     return sorted(found - {block.id_column if block.ids is None else None})
+
+
+def _id_column(block: Block, dialect: Dialect) -> int | None:
+    """The best that tells any rows apart: PLINK's IID may be 1 for all."""
+    found = [at for pattern in dialect.ids for at in fitting([pattern], block.names or [])]
+    varied = (at for at in found if dialect.long or len(set(block.body.column_texts(at))) > 1)
+    return next(chain(varied, found), None)
 
 
 def _first_names(block: Block) -> int:

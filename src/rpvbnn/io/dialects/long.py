@@ -17,6 +17,7 @@ from rpvbnn.io.vocabulary import is_sample_name
 
 _WIDEST, _FEWEST_FEATURES = 40, 8
 _OCCASION = re.compile(r"time|date|day|week|month|year|visit|session|rep|trial|tissue|site", re.I)
+_RUN = re.compile(r"(?i).*(sample|specimen|donor|patient|subject).?id|raw.?file|.*file.?name")
 _CURE = "Pivot it to one row for each sample and one column for each feature"
 
 
@@ -73,7 +74,9 @@ def refuse_long(block: Block) -> None:
     if width > _WIDEST or block.ids is not None or block.names is None:
         return
     worded = np.flatnonzero((body.kinds == WORD).all(axis=0)).tolist()
-    named = [at for at, name in enumerate(block.names) if is_sample_name(name)]
+    named = [
+        at for at, name in enumerate(block.names) if is_sample_name(name) or _RUN.fullmatch(name)
+    ]
     measured = int((body.kinds == NUMBER).any(axis=0).sum())
     codes = {at: _codes(body, at)[0] for at in {*named, *worded}} if named else {}
     for sample, name in permutations(codes, 2):

@@ -11,9 +11,9 @@ from rpvbnn.io.dialects.recognition import Recognition, recognise
 from rpvbnn.io.formats import read_cells
 from rpvbnn.io.grid import ABSENT, EMPTY, Block, Grid
 from rpvbnn.io.layout.header import find_block
-from rpvbnn.io.names import make_unique
+from rpvbnn.io.names import fold, make_unique
 from rpvbnn.io.notes import Notes
-from rpvbnn.io.options import ReadOptions
+from rpvbnn.io.options import GENES_IN_ROWS, ReadOptions
 
 
 def read_block(
@@ -22,6 +22,8 @@ def read_block(
     """The table in a file's content, and the tool that wrote it."""
     cells = read_cells(data, options, known, notes)
     recognition = recognise(cells, options)
+    if options.dialect is None and _rows_are_predicted(cells, recognition, options, known):
+        recognition = Recognition(Dialect())
     dialect = recognition.dialect
     if dialect.name:
         notes.append(f"The file's dialect is {dialect.name} (--dialect). {dialect.note}".strip())
@@ -30,6 +32,21 @@ def read_block(
             options = replace(options, header_row=recognition.header_row)
         cells = _cut(cells, dialect, options, known, notes)
     return _blank(cells, dialect, notes), recognition
+
+
+def _rows_are_predicted(
+    cells: Grid | Block, found: Recognition, options: ReadOptions, known: Sequence[str] | None
+) -> bool:
+    """Whether a tool's genes or peaks are the samples: the label or the features are columns."""
+    if found.dialect.orientation != GENES_IN_ROWS or options.orientation == GENES_IN_ROWS:
+        return False
+    if isinstance(cells, Block):
+        names = [] if cells.orientation else cells.names or []
+    else:
+        names = cells.row_texts(found.header_row - 1) if found.header_row else []
+    if options.label and not options.labels and fold(options.label) in map(fold, names[1:]):
+        return True
+    return known is not None and 2 * len({*names} & {*known}) > len(known)
 
 
 def _cut(

@@ -48,7 +48,9 @@ def find_block(
         check_row_lengths(body, used[-1] + 1)
     else:
         check_row_lengths(grid, max((at + 1 for at, name in enumerate(names) if name), default=1))
-    body = _without_summary_row(body.select(columns=used), notes)
+    body = body.select(columns=used)
+    for row in (-1, 0):
+        body = _without_summary_row(body, row, notes)
     return Block(body, [names[at] for at in used.tolist()])
 
 
@@ -85,22 +87,23 @@ def _without_footer(grid: Grid, notes: list[str]) -> Grid:
     return grid.select(rows=slice(end))
 
 
-def _without_summary_row(body: Grid, notes: list[str]) -> Grid:
-    """Leave out a last row that is called a total or mean and is one."""
-    words = np.flatnonzero(body.kinds[-1] == WORD)
+def _without_summary_row(body: Grid, row: int, notes: list[str]) -> Grid:
+    """Leave out a row that is called a total or mean and is one."""
+    words = np.flatnonzero(body.kinds[row] == WORD)
     if body.shape[0] < 3 or not len(words):
         return body
-    name = body.text(-1, words[0])
+    name = body.text(row, words[0])
     if fold(name).rstrip(":") not in _SUMMARY_NAMES:
         return body
-    numbers = body.select(columns=body.kinds[-1] == NUMBER).numbers()
-    sums = np.nansum(numbers[:-1], axis=0)
-    means = sums / np.maximum((~np.isnan(numbers[:-1])).sum(axis=0), 1)
-    fits = np.isclose(numbers[-1], [sums, means], rtol=0.01, atol=0.01).any(axis=0)
+    others = np.delete(np.arange(body.shape[0]), row)
+    numbers = body.select(columns=body.kinds[row] == NUMBER).numbers()
+    sums = np.nansum(numbers[others], axis=0)
+    means = sums / np.maximum((~np.isnan(numbers[others])).sum(axis=0), 1)
+    fits = np.isclose(numbers[row], [sums, means], rtol=0.01, atol=0.01).any(axis=0)
     if 2 * fits.sum() < fits.size:
         return body
-    notes.append(f"Row {body.position(-1)[0]}, {name!r}, sums up the others and was skipped.")
-    return body.select(rows=slice(-1))
+    notes.append(f"Row {body.position(row)[0]}, {name!r}, sums up the others and was skipped.")
+    return body.select(rows=others)
 
 
 def _find_top(grid: Grid, options: ReadOptions, known: Sequence[str] | None) -> tuple[int, bool]:

@@ -90,7 +90,12 @@ def take_ids(
     )
     ids = block.ids or (block.body.column_texts(chosen[0]) if chosen else [])
     repeated = [text for text, count in Counter(ids).items() if text and count > 1]
-    if repeated:
+    if repeated and len(ids) > max(_MANY_LEVELS * len(set(ids)), 5 * block.body.shape[1]):
+        notes.warn(
+            f"Only {len(set(ids)):,} ids name the {len(ids):,} rows. If the table is in long "
+            "format, pivot it to one row for each sample; if the rows are repeats, pass --group."
+        )
+    elif repeated:
         notes.append(f"Some sample ids occur more than once: {examples(repeated)}.")
     block = replace(block, ids=ids or [""] * block.body.shape[0])
     return block.without(sorted({*taken, *suspects, *chosen}))

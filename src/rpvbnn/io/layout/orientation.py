@@ -11,7 +11,7 @@ from rpvbnn.io.grid import NUMBER, WORD, Block
 from rpvbnn.io.layout.header import is_row_names
 from rpvbnn.io.layout.identifiers import chosen_id_column, count_samples
 from rpvbnn.io.matching import count_matches
-from rpvbnn.io.names import find_name, fold
+from rpvbnn.io.names import examples, find_name, fold
 from rpvbnn.io.notes import Notes
 from rpvbnn.io.options import GENES_IN_ROWS, SAMPLES_IN_ROWS, ReadOptions
 from rpvbnn.io.vocabulary import (
@@ -158,6 +158,8 @@ def _guess(block: Block, row_names: dict[int, list[str]]) -> tuple[bool, str]:
     has_classes = any(2 <= count <= 5 < middle for count in levels)
     if len(texts) > max(2 * kinds.shape[1], 20) and not has_classes:
         return True, "a guess, as there are far more rows than columns"
+    if len(texts) > kinds.shape[1] and len([*filter(is_gene_detail, block.names or [])]) > 1:
+        return True, "a guess, as some columns seem to describe genes"
     return False, "a guess, as nothing speaks against it"
 
 
@@ -197,7 +199,8 @@ def _transpose(
     measured = body.kinds[(kinds == NUMBER).any(axis=1)]
     is_detail = (measured == WORD).sum(axis=0) > (measured == NUMBER).sum(axis=0)
     if block.names is not None:
-        is_detail |= np.array([is_gene_detail(name) for name in block.names])
+        listed = set(clues.samples[0] if clues.samples else ())
+        is_detail |= np.array([is_gene_detail(n) and n not in listed for n in block.names])
         is_detail[0] |= at is not None and is_id_name(block.names[0])
     details = [column for column in np.flatnonzero(is_detail).tolist() if column != at]
     titles = [block.name(column) or column + 1 for column in details]
@@ -208,6 +211,12 @@ def _transpose(
         raise InputError("No column holds a sample's numbers. Check --orientation and --separator.")
     ids = samples.names or [""] * samples.body.shape[1]
     annotations = samples.margins
+    odd = [name for name in ids if not any(map(str.isdigit, name))]
+    if 0 < 2 * len(odd) < len(ids) and not (options.label or options.labels):
+        notes.warn(
+            f"These columns were read as samples, though they are not numbered like the others: "
+            f"{examples(odd, 12)}. Pass --drop for one that describes the genes."
+        )
     if options.label and fold(options.label) == fold(block.name(0)):
         annotations, ids = annotations | {block.name(0): ids}, [""] * len(ids)
     return Block(
