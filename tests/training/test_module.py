@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from rpvbnn import InputError, ProjectionModule
 from rpvbnn.data import SimulationData
-from rpvbnn.nn import BayesMLP, ScaleMixturePrior
+from rpvbnn.nn import BayesLinear, BayesMLP, ScaleMixturePrior
 from rpvbnn.training.batches import Rows
 from rpvbnn.training.building import build_module, posterior_of
 from rpvbnn.training.fits.fused import FusedFit
@@ -192,3 +192,83 @@ def test_a_data_set_is_a_data_module(val_size):
     assert len(y) == 2100 * (1 - (val_size or 0))
     np.testing.assert_allclose(x.std(0), 1, atol=1e-3)
     assert "test/log_loss" in trainer.test(member, data, verbose=False)[0]
+
+
+def elbo_of(module, *loaders):
+    fit(module, *loaders, epochs=1)
+    return module.final_elbo.value
+
+
+def test_the_final_elbo_reads_the_batches_that_training_did():
+    class Hooked(pl.LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader([{"x": 8 * x, "y": y} for x, y in loader().dataset], 60)
+
+        def on_before_batch_transfer(self, batch, index):
+            return batch["x"], batch["y"]
+
+        def on_after_batch_transfer(self, batch, index):
+            return batch[0] / 8, batch[1]
+
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(loader().dataset)
+
+    plain, *others = (
+        elbo_of(ProjectionModule(6, 3), data)
+        for data in (loader(), Hooked(), DataLoader(Stream(), 60))
+    )
+    assert others == [plain, plain]
+
+
+@pytest.mark.parametrize(
+    ("tensors", "message"),
+    [
+        ((X, Y + 1), "from 0 to 1"),
+        ((X, torch.eye(2)[Y]), "one number"),
+        ((X, Y, torch.arange(80)), "a float for each row"),
+        ((X,), r"must be \(x, y\)"),
+    ],
+)
+def test_batches_of_another_form_are_refused(tensors, message):
+    with pytest.raises(InputError, match=message):
+        ProjectionModule(6, 3).training_step(tensors)
+
+
+def test_a_layer_that_a_subclass_adds_is_sampled_and_charged_for():
+    class Headed(ProjectionModule):
+        def __init__(self):
+            super().__init__(6, 3, network=partial(BayesMLP, init_rho=-20))
+            self.head = BayesLinear(2, 2, init_rho=0)
+
+        def forward(self, x):
+            return self.head(super().forward(x))
+
+    member = Headed().eval()
+    assert member.kl() == member.network.kl() + member.head.kl()
+    assert member.measure_elbos([(X, Y)])[0].se > 0.1
+
+
+def test_a_subclass_cannot_hand_on_another_value_under_the_same_name():
+    class Scaled(ProjectionModule):
+        def __init__(self, lr):
+            super().__init__(6, 3, lr=lr / 1000)
+
+    with pytest.raises(InputError, match=r"takes lr=1 but hands on lr=0\.001"):
+        Scaled(1)
+
+
+def test_a_checkpoint_is_of_the_module_as_it_is(tmp_path):
+    class Saving(ProjectionModule):
+        def __init__(self, extra=2, **arguments):
+            super().__init__(**arguments)
+            self.save_hyperparameters()
+
+    member = Saving(features=6, dim=3, prior=ScaleMixturePrior())
+    member.network = BayesMLP(3, 1, activation="tanh")
+    fit(member, epochs=1)
+    keep = pl.callbacks.ModelCheckpoint(tmp_path)
+    fit(member, epochs=1, callbacks=[keep], enable_checkpointing=True)
+    loaded = Saving.load_from_checkpoint(keep.best_model_path, weights_only=True)
+    torch.testing.assert_close(loaded.eval()(X), member.eval()(X))
+    assert (loaded.kl(), loaded.final_elbo) == (member.kl(), None)

@@ -120,6 +120,9 @@ def _own(by_class: Tensor, targets: Tensor) -> Tensor:
     """Each row's entry for its own class: (..., rows, classes) to (..., rows)."""
     if targets.is_floating_point() and (targets % 1).any():
         raise InputError("The labels must be the numbers of classes, from 0; these have decimals.")
+    rows, classes = by_class.shape[-2:]
+    if targets.numel() != rows or ((targets < 0) | (targets >= classes)).any():
+        raise InputError(f"Each row's label must be one number, from 0 to {classes - 1}.")
     index = targets.long().reshape(-1, 1).expand(*by_class.shape[:-1], 1)
     return by_class.gather(-1, index)[..., 0]
 

@@ -178,7 +178,7 @@ def sampled(network: nn.Module, seed: int | Tensor, draw: int | range) -> Iterat
         flat = flat.reshape(*[len(draws)] * isinstance(draw, range), *seeds.shape, size)
         pieces = iter(unflatten(flat, shapes))
         noise = {layer: [next(pieces) for _ in layer.posteriors()] for layer in layers}
-    token = _NOISE.set({**_NOISE.get(), network: [], **noise})
+    token = _NOISE.set({**_NOISE.get(), **{module: [] for module in network.modules()}, **noise})
     try:
         yield
     finally:

@@ -1,10 +1,13 @@
 """Rows as batches for Lightning."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, Sampler
 
@@ -57,6 +60,33 @@ class _Scheduled(Sampler[Any]):
             return
         order = torch.from_numpy(self._schedule.orders(range(self._epoch, self._epoch + 1))[0])
         yield from (order[start:stop] for start, stop in pairwise(self._schedule.edges))
+
+
+@dataclass(frozen=True)
+class TrainingBatches:
+    """Those of a Trainer's training loader, through the hooks that precede `training_step`."""
+
+    trainer: pl.Trainer
+
+    def __iter__(self) -> Iterator[Batch]:
+        trainer: Any = self.trainer
+        data = trainer.datamodule
+        owner = (
+            data if is_overridden("on_before_batch_transfer", data) else trainer.lightning_module
+        )
+        for batch in trainer.train_dataloader:
+            yield trainer.strategy.batch_to_device(owner.on_before_batch_transfer(batch, 0))
+
+
+def checked(batch: Any) -> Batch:
+    """A third tensor of integers is more likely the rows' numbers or groups than their weights."""
+    size = len(batch) if isinstance(batch, list | tuple) else 0
+    if size != 2 and not (size == 3 and torch.is_tensor(batch[2]) and batch[2].is_floating_point()):
+        raise InputError(
+            "A batch must be (x, y), or (x, y, weights) with a float for each row. "
+            "Convert other batches in on_before_batch_transfer."
+        )
+    return batch
 
 
 def count_rows(loader: Iterable[Batch]) -> int:

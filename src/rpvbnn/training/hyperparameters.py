@@ -1,9 +1,11 @@
 """A module's parts as plain values for its checkpoints, which must open without running code."""
 
+import inspect
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any, NoReturn
 
+import pytorch_lightning as pl
 import torch
 from torch import nn
 
@@ -52,6 +54,16 @@ def restore(key: str, part: Any, *, needed_now: bool = True) -> Any:
     deferred = arguments.pop("_partial_", False)
     make = partial(_known()[part[TARGET]], *arguments.pop("_args_", ()), **arguments)
     return make if deferred else make()
+
+
+def check_handed_on(module: pl.LightningModule, base: type, given: Mapping[str, Any]) -> None:
+    """In `hparams`, a subclass's argument displaces the one of that name that `base` was given."""
+    for name, parameter in inspect.signature(base).parameters.items():
+        if name in module.hparams and given[name] not in (module.hparams[name], parameter.default):
+            raise InputError(
+                f"{type(module).__name__} takes {name}={module.hparams[name]!r} but hands on "
+                f"{name}={given[name]!r}, and hparams can hold only one. Rename its parameter."
+            )
 
 
 def _refuse(key: str, part: Mapping[str, Any], *ignored: Any) -> NoReturn:

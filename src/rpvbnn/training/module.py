@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import astuple
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -18,7 +19,8 @@ from rpvbnn.nn.noise import seeded
 from rpvbnn.projections.layer import ProjectionLayer
 from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
-from rpvbnn.training.hyperparameters import describe, restore
+from rpvbnn.training.batches import TrainingBatches
+from rpvbnn.training.hyperparameters import check_handed_on, describe, restore
 from rpvbnn.training.variational import VariationalModule
 
 _DEFAULT = Settings()
@@ -29,8 +31,12 @@ class ProjectionModule(VariationalModule):
     """A Bayes-by-backprop network on one fixed projection of the features.
 
     It takes batches of (x, y): features that are scaled but not yet projected, and the numbers of
-    their classes. It logs `train/elbo`, `train/log_likelihood`, `train/kl`, `val/log_loss` and
-    `val/accuracy`, and when a fit ends it measures `final_elbo` and logs it as `final/elbo`.
+    their classes. A third tensor of floats weighs the rows. It logs `train/elbo`,
+    `train/log_likelihood`, `train/kl`, `val/log_loss` and `val/accuracy`, and when a fit ends it
+    measures `final_elbo` and logs it as `final/elbo`.
+
+    It uses the hooks `on_train_start`, `on_train_end`, `on_save_checkpoint` and
+    `on_load_checkpoint`, so a subclass that overrides one calls `super()`.
 
     A checkpoint holds no code. It rebuilds the parts that come from rpvbnn or `torch.optim`; hand
     your own to `load_from_checkpoint` again, as in `network=MyNetwork`.
@@ -89,6 +95,7 @@ class ProjectionModule(VariationalModule):
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore=_PARTS)
+        check_handed_on(self, ProjectionModule, locals())
         self._check_numbers()
         self.seed = int(seed) % 2**31
         self.likelihood = restore("likelihood", likelihood) or Categorical.numbered(classes)
@@ -109,7 +116,9 @@ class ProjectionModule(VariationalModule):
         if type(self.likelihood) is Categorical:
             self.hparams["classes"], likelihood = len(self.likelihood.classes), None
         given = (projection, network, prior, optimizer, scheduler, likelihood)
-        self.hparams.update(zip(_PARTS, map(describe, given), strict=True))
+        self._parts = dict(zip(_PARTS, map(describe, given), strict=True))
+        self._network_as_built = describe(self.network)
+        self.hparams.update(self._parts)
 
     @property
     def final_elbo(self) -> Elbo | None:
@@ -120,9 +129,13 @@ class ProjectionModule(VariationalModule):
         """(rows, features) to (rows, dim)."""
         return self.projection(super().project(x))
 
+    def on_train_start(self) -> None:
+        """An earlier fit's ELBO no longer holds."""
+        self.final_elbos = []
+
     def on_train_end(self) -> None:
         """Measures and logs the final ELBO."""
-        (elbo,) = self.final_elbos = self.measure_elbos(self.trainer.train_dataloader or ())
+        (elbo,) = self.final_elbos = self.measure_elbos(TrainingBatches(self.trainer))
         values = {"final/elbo": elbo.value, "final/elbo_se": elbo.se}
         self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
         for logger in self.loggers:
@@ -133,8 +146,14 @@ class ProjectionModule(VariationalModule):
             self.draws,
             [*map(astuple, self.final_elbos)],
         )
+        # A subclass's own `save_hyperparameters` puts the objects themselves back.
+        saved = checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]
+        saved.update(self._parts)
         if (stored := self.projection.as_tensors()) is not None:
-            checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]["projection"] = stored
+            saved["projection"] = stored
+        # Another activation or prior would load without complaint, as the shapes are the same.
+        if parts.TARGET in (now := describe(self.network)) and now != self._network_as_built:
+            saved.update(network=now, prior=None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.draws = checkpoint.get("draws", 0)
@@ -148,8 +167,9 @@ class ProjectionModule(VariationalModule):
         _DEFAULT.override(changes | {"seed": own["seed"]})
         for name, value in own.items():  # a checkpoint cannot hold NumPy's numbers
             own[name] = value.item() if getattr(value, "shape", None) == () else value
-        if not (own["dim"] >= 1 and own["features"] >= 1 and own["classes"] >= 2):
-            raise InputError("features and dim must be at least 1, and classes at least 2.")
+        for name, least in (("features", 1), ("dim", 1), ("classes", 2)):
+            if not isinstance(own[name], Integral) or own[name] < least:
+                raise InputError(f"{name} must be an integer from {least}; got {own[name]!r}.")
 
     def _check_parts(self) -> None:
         name, dim = type(self.network).__name__, self.hparams["dim"]

@@ -17,10 +17,10 @@ from rpvbnn.fused.schedule import cosine, ramp
 from rpvbnn.likelihoods import Likelihood
 from rpvbnn.nn import kl_divergence, sampled
 from rpvbnn.nn.elbo import Elbo, final_elbos
-from rpvbnn.nn.linear import is_sampled
+from rpvbnn.nn.linear import bayes_layers, is_sampled
 from rpvbnn.nn.noise import PREDICTION_DRAWS
 from rpvbnn.settings import ElboSettings
-from rpvbnn.training.batches import Batch, count_rows
+from rpvbnn.training.batches import Batch, checked, count_rows
 
 HELD_OUT_DRAWS = 8
 
@@ -54,22 +54,22 @@ class VariationalModule(pl.LightningModule):
     def next_draw(self) -> AbstractContextManager[None]:
         """A block in which the weights are those of the next draw of training."""
         self.draws += 1
-        return sampled(self.network, self.seed, self.draws - 1)
+        return sampled(self._bayesian(), self.seed, self.draws - 1)
 
     def log_likelihood(self, batch: Batch) -> Tensor:
         """Σ log p(y | x) over a batch of (x, y), or of (x, y, row weights)."""
-        x, y, *weights = batch
+        x, y, *weights = checked(batch)
         by_row = self.likelihood.log_prob(self(x), y)
         by_row = by_row.to(torch.promote_types(by_row.dtype, torch.float32))
         return (by_row * weights[0] if weights else by_row).sum(-1)
 
     def kl(self) -> Tensor:
-        """KL(posterior ‖ prior), in nats."""
-        return kl_divergence(self.network)
+        """KL(posterior ‖ prior), in nats, of the network and of any layers that a subclass adds."""
+        return kl_divergence(self._bayesian())
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         """kl_weight · KL − log-likelihood, with the batch standing for all training rows."""
-        count, samples = len(batch[1]), self.hparams["mc_samples"]
+        count, samples = len(checked(batch)[1]), self.hparams["mc_samples"]
         fits, kls = [], []
         for _ in range(samples):
             with self.next_draw():
@@ -95,13 +95,13 @@ class VariationalModule(pl.LightningModule):
         x, draws = batch if isinstance(batch, Tensor) else batch[0], []
         with self.evaluating():
             for draw in range(PREDICTION_DRAWS, PREDICTION_DRAWS + HELD_OUT_DRAWS):
-                with sampled(self.network, self.seed, draw):
+                with sampled(self._bayesian(), self.seed, draw):
                     draws.append(self.likelihood.predictive(self(x)))
         return torch.stack(draws).mean(0)
 
     def scores(self, batch: Batch) -> dict[str, Tensor]:
         """The mean scores of `predict_step` on a batch."""
-        by_row = self.likelihood.row_scores(self.predict_step(batch), batch[1])
+        by_row = self.likelihood.row_scores(self.predict_step(checked(batch)), batch[1])
         return {name: values.mean(-1) for name, values in by_row.items()}
 
     def configure_optimizers(self) -> Any:
@@ -141,7 +141,7 @@ class VariationalModule(pl.LightningModule):
             for batch in batches:
                 on_device, fits = [tensor.to(self.device) for tensor in batch], []
                 for draw in draws:
-                    with sampled(self.network, self.seed, draw):
+                    with sampled(self._bayesian(), self.seed, draw):
                         fits.append(self.log_likelihood(on_device).reshape(-1))
                 total, seen = total + torch.stack(fits, dim=1).cpu().double(), seen + len(batch[1])
         # A loader may drop its last batch, or hold one process's share of the rows.
@@ -166,6 +166,15 @@ class VariationalModule(pl.LightningModule):
         finally:
             for module, mode in modes.items():
                 module.training = mode
+
+    def _bayesian(self) -> nn.Module:
+        """What has a posterior. The projection is frozen, whatever it is made of."""
+        added = [
+            module
+            for name, module in self.named_children()
+            if name not in ("network", "projection") and bayes_layers(module)
+        ]
+        return nn.ModuleList([self.network, *added]) if added else self.network
 
     def _log_means(self, values: dict[str, Tensor], count: int) -> None:
         means = {name: value.detach().mean() for name, value in values.items()}
