@@ -106,6 +106,16 @@ class Doubling(ProjectionModule):
         return 2 * super().forward(x)
 
 
+class SelfFeeding(ProjectionModule):
+    def train_dataloader(self):
+        return []
+
+
+class AfterTest(pl.Callback):
+    def on_test_end(self, trainer, module):
+        pass
+
+
 class Blobs(pl.LightningDataModule):
     """Three classes, told apart by the last two of 20 features."""
 

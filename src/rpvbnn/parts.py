@@ -24,6 +24,8 @@ def locate(key: str, target: Any) -> Callable[..., Any]:
     try:
         found = pkgutil.resolve_name(target) if isinstance(target, str) else target
     except Exception as error:  # a module of the user's may raise anything
+        if str(target).startswith("lightning.pytorch."):
+            raise InputError(f"{key}: write pytorch_lightning for lightning.pytorch.") from error
         raise InputError(
             f"{key}: cannot import {target} ({first_line(error)}). Check its spelling, and that "
             "its module is installed or on PYTHONPATH."

@@ -1,5 +1,7 @@
 """However members are trained, each comes out as it would in a Trainer of its own."""
 
+import logging
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,10 @@ CASES = {
             "model._target_": "rpvbnn.nn.BayesMLP",
             "model.prior": {"_target_": "rpvbnn.nn.GaussianPrior", "std": 0.2},
         },
+        "FusedFit",
+    ),
+    "idle arguments": (
+        {"trainer": {"devices": 1, "enable_progress_bar": False, "gradient_clip_val": None}},
         "FusedFit",
     ),
     "asked for": ({"trainer.engine": "autograd"}, "StackedFit"),
@@ -48,6 +54,7 @@ CASES = {
         "SingleFit",
     ),
     "clipping": ({"trainer.gradient_clip_val": 1}, "SingleFit"),
+    "overfitting": ({"trainer.overfit_batches": 1}, "SingleFit"),
     "network subclass": ({"model._target_": parts.Halved}, "SingleFit"),
     "module subclass": ({"module._target_": parts.Frozen}, "SingleFit"),
 }
@@ -119,9 +126,26 @@ def test_an_engine_that_fails_leaves_the_fit_to_autograd(problem_with, monkeypat
             "gaussian",
         ),
         ({"weighting.name": "held_out", "averaging.radius": 1}, "averaging.radius=1.0"),
+        ({"trainer.limit_test_batches": 1}, "trainer.limit_test_batches"),
+        ({"trainer.check_val_every_n_epoch": 2}, "no validation rows"),
+        ({"callbacks.a._target_": parts.AfterTest}, "AfterTest.on_test_end"),
+        ({"module._target_": parts.SelfFeeding}, "SelfFeeding.train_dataloader"),
     ],
 )
 def test_a_setting_that_a_part_displaces_is_named(changes, named, problem_with):
     problem = problem_with(changes)
     (note,) = (note for note in check_parts(problem, members_at(problem, 2)) if "Not used" in note)
     assert named in note
+
+
+def test_lightning_prints_what_was_asked_for_and_no_banners(
+    problem_with, caplog, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        monkeypatch.setattr(logging.getLogger(name), "propagate", True)
+    keep = {"_target_": "pytorch_lightning.callbacks.ModelCheckpoint", "monitor": "train/kl"}
+    elbos(problem_with({"trainer.profiler": "simple", "callbacks.keep": keep | {"verbose": True}}))
+    assert "Profiler Report" in caplog.text
+    assert "saving model to" in caplog.text
+    assert "GPU available" not in caplog.text

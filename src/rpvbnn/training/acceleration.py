@@ -15,6 +15,7 @@ from rpvbnn.likelihoods import Categorical
 from rpvbnn.nn.mlp import is_altered, plain_arguments, prior_identity
 from rpvbnn.parts import TARGET, name_of
 from rpvbnn.settings import Settings
+from rpvbnn.training.lightning import changed_arguments
 from rpvbnn.training.module import ProjectionModule
 from rpvbnn.training.stack import StackModule
 
@@ -24,7 +25,7 @@ _ELEMENTWISE = (
     *("NAdam", "RAdam", "RMSprop", "Rprop", "SGD"),
 )
 # With 16-bit floats, one member's overflow would skip everyone's step.
-_SHARED_PRECISIONS = ("32", "32-true", "64", "64-true", "bf16", "bf16-mixed")
+_SHARED_PRECISIONS = ("64", "64-true", "bf16", "bf16-mixed")
 
 
 def why_not_fused(modules: Sequence[ProjectionModule], settings: Settings) -> str | None:
@@ -40,7 +41,7 @@ def why_not_fused(modules: Sequence[ProjectionModule], settings: Settings) -> st
         return "the fused engines have another likelihood or number of outputs"
     if not steps_as_fused(first, settings):
         changed = [
-            *(f"trainer.{name}" for name in settings.trainer.extras),
+            *(f"trainer.{name}" for name in changed_arguments(settings.trainer.extras)),
             "the optimiser or its schedule",
         ]
         return f"{changed[0]} is not that of the fused engines"
@@ -67,7 +68,8 @@ def steps_as_fused(module: ProjectionModule, settings: Settings) -> bool:
     plain = make is None or (
         _class_of(make) is torch.optim.Adam and not getattr(make, "keywords", 0)
     )
-    return plain and module.make_scheduler is None and not settings.trainer.extras
+    changed = changed_arguments(settings.trainer.extras)
+    return plain and module.make_scheduler is None and not changed
 
 
 def _why_apart(modules: Sequence[ProjectionModule], settings: Settings) -> str | None:
@@ -76,7 +78,7 @@ def _why_apart(modules: Sequence[ProjectionModule], settings: Settings) -> str |
         return f"the module, {type(first).__name__}, is not a plain ProjectionModule"
     if names := [name for name, spec in settings.callbacks.items() if spec]:
         return f"callbacks.{names[0]} must see each member's steps"
-    for name, value in settings.trainer.extras.items():
+    for name, value in changed_arguments(settings.trainer.extras).items():
         if name != "precision" or str(value) not in _SHARED_PRECISIONS:
             return f"trainer.{name} must act on each member alone"
     optimizer = _class_of(first.make_optimizer or torch.optim.Adam)

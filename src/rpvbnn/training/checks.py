@@ -15,6 +15,7 @@ from rpvbnn.projections.families import CUSTOM
 from rpvbnn.settings import Settings, flatten
 from rpvbnn.training.acceleration import why_not_fused, why_not_stacked
 from rpvbnn.training.building import build_module, check_restorable
+from rpvbnn.training.hooks import unreached
 from rpvbnn.training.lightning import build_callbacks, quiet, trainer_for
 from rpvbnn.training.module import ProjectionModule
 from rpvbnn.training.plan import check_plan
@@ -45,6 +46,7 @@ def check_parts(problem: Problem, members: Sequence[Member]) -> list[str]:
         modules[0].exact_kl()
     check_restorable(problem, ends[0], modules[0])
     _check_training(problem, modules[0])
+    notes += unreached(modules[0], settings, validated=problem.validation is not None)
     if not bayes_layers(modules[0].network) and not modules[0].exact_kl().any():
         notes.append("The network has no BayesLinear layer, so its ELBO is only a log-likelihood.")
     if apart := why_not_stacked(modules, settings):

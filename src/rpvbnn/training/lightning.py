@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
@@ -35,6 +36,31 @@ _SWITCHES = {
     "enable_progress_bar": stock.ProgressBar,
     "enable_model_summary": stock.ModelSummary,
 }
+# A member's Trainer has these already, so naming them need not slow a fit.
+_AS_IT_IS: dict[str, tuple[Any, ...]] = {
+    **{name: values for name, (values, _) in _RESERVED.items()},
+    **dict.fromkeys(_SWITCHES, (False,)),
+    "num_sanity_val_steps": (0,),
+    "precision": (32, "32", "32-true"),
+}
+_BANNERS = (
+    "pytorch_lightning.utilities.rank_zero",
+    "lightning_fabric.utilities.rank_zero",
+    "pytorch_lightning.accelerators.cuda",
+    "pytorch_lightning.trainer.connectors.signal_connector",
+)
+
+
+def changed_arguments(extras: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's arguments of the Trainer, less those that change nothing."""
+    known = inspect.signature(pl.Trainer).parameters if extras else {}
+
+    def changes(name: str, value: Any) -> bool:
+        # By type too, as a limit of 1 is one batch and 1.0 is all.
+        same = _AS_IT_IS.get(name, (known[name].default,)) if name in known else ()
+        return not any(type(value) is type(one) and value == one for one in same)
+
+    return {name: value for name, value in extras.items() if changes(name, value)}
 
 
 def build_callbacks(settings: Settings) -> list[pl.Callback]:
@@ -102,12 +128,15 @@ def run_trainer(
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Silences Lightning's banners and tips, which every member would repeat."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
+    """Silences Lightning's banners and tips, which every member would repeat, but not callbacks."""
+    loggers = [logging.getLogger(name) for name in _BANNERS]
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO or Path(record.pathname).parent.name == "callbacks"
+
     try:
         for logger in loggers:
-            logger.setLevel(logging.WARNING)
+            logger.addFilter(is_wanted)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=PossibleUserWarning)
             for tip in (
@@ -119,8 +148,8 @@ def quiet() -> Iterator[None]:
                 warnings.filterwarnings("ignore", message=f".*{tip}")
             yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        for logger in loggers:
+            logger.removeFilter(is_wanted)
 
 
 class _KeepSigterm(pl.Callback):

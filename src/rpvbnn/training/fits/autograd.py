@@ -60,6 +60,8 @@ class SingleFit(Fit):
         x = problem.tensor if self.members[0].fold is None else problem.tensor[self.fitting]
         rows, size = self.rows(x), settings.trainer.batch_size
         loaders: list[DataLoader[Any]] = [rows.loader(self.schedule)]
+        if settings.trainer.extras.get("overfit_batches"):  # Lightning would replace our sampler
+            loaders = [DataLoader(rows.blocks(size), batch_size=None)]  # type: ignore[arg-type]
         if self.validation_rows is not None:
             loaders.append(DataLoader(self.validation_rows.blocks(size), batch_size=None))  # type: ignore[arg-type]
         watch = _Watch(self, rows.blocks(size), 0)
