@@ -12,6 +12,7 @@ from rpvbnn.settings import Settings, flatten
 from rpvbnn.sweep.config import to_settings
 from rpvbnn.sweep.hydra.config import compose_config, composed
 from rpvbnn.sweep.main import main
+from rpvbnn.sweep.tracking.choice import chosen_loggers
 
 
 def choices(group):
@@ -137,6 +138,13 @@ def test_a_launcher_that_is_not_installed_names_its_extra(monkeypatch):
         ("+weighting.prior._target_=torch.distributions.Poisson", "weighting.prior cannot"),
         ("data.val_size=2", "data.val_size must lie between"),
         ("-m trainer.lr=interval(0.1,1)", "hydra/sweeper=optuna"),
+        ("+logger.wandb.nonsense=1", "wandb.init does not take it"),
+        ("+logger.wandb.offline=false", "Set logger.mode=online"),
+        ("logger=csv +logger.project=p", "not among the loggers"),
+        ("+callbacks.a._target_=lightning.pytorch.Absent", "write pytorch_lightning"),
+        ("+callbacks.a.dirpath=${hydra:runtime.output_dir}", "Leave the key unset"),
+        ("hydra.job.chdir=true", "share a process"),
+        ("method=null", "one of its names"),
         ("shards=0", "shards must be"),
         ("seed=(", "Cannot read"),
         ("seed=${nowhere}", "nowhere"),
@@ -169,3 +177,22 @@ def test_an_experiment_may_choose_the_launcher_and_the_sweeper(tmp_path, capsys)
     printed = capsys.readouterr().out
     assert "BasicLauncher" in printed
     assert "BasicSweeper" in printed
+
+
+def test_null_turns_loggers_and_callbacks_off():
+    config = compose_config(["logger=null", "callbacks=null"])
+    assert (chosen_loggers(config["logger"]), to_settings(config).callbacks) == ([], {})
+
+
+def test_a_logger_gets_its_arguments():
+    def chosen(*overrides):
+        (spec,) = chosen_loggers(compose_config(overrides)["logger"])
+        return spec
+
+    lightnings = "+logger._target_=pytorch_lightning.loggers.WandbLogger"
+    spec = chosen(lightnings, "+logger.version=abc", "logger.tags=one")
+    assert (spec["id"], spec["tags"]) == ("abc", ["one"])
+    # A key is handed on even if it has the name and the default of one of W&B's.
+    own = ("logger=none", "+logger._target_=pytorch_lightning.loggers.logger.DummyLogger")
+    with pytest.raises(InputError, match="'mode'"):
+        chosen(*own, "+logger.mode=offline")

@@ -1,5 +1,6 @@
 """Hydra's own sweeper, the user's Hydra callbacks, and our callback on its own."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def test_any_sweeper_and_launcher_agree_and_a_callback_hears_of_every_job(
     overrides, run, whole, spawn
 ):
     if any(name in "".join(overrides) for name in ("joblib", "submitit", "ray")):
-        root = str(Path(__file__).parents[2])
+        root = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
         process = spawn(run, *overrides, *SPY, prelude=f"os.environ['PYTHONPATH'] = {root!r}")
         process.join()
         assert process.exitcode == 0, run.folder.with_suffix(".log").read_text()
@@ -78,3 +79,10 @@ def test_ray_still_has_the_private_method_that_starts_its_dashboard():
     assert "self.start_api_server(" in inspect.getsource(node.Node.start_head_processes)
     with without_dashboard_process():
         assert node.Node.start_api_server(None) is None
+
+
+def test_stacked_jobs_get_hydras_environment(run, once):
+    seen = []
+    once(lambda: seen.append(os.environ.get("FOR_THE_JOB")), stage=1, epoch=1)
+    run.train("projection.dim=2", "+hydra.job.env_set.FOR_THE_JOB=1")
+    assert (seen, os.environ.get("FOR_THE_JOB")) == (["1"], None)

@@ -1,6 +1,7 @@
 """Validation rows, settings side by side, searching them, and repeating a run."""
 
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -90,6 +91,12 @@ def test_without_validation_rows_no_setting_is_the_best(run, capsys):
     assert "data.val_size=0.2" in capsys.readouterr().out
 
 
+def test_settings_are_compared_only_on_the_same_data(run):
+    short = ("projection.dim=3", "trainer.max_epochs=2", "data.val_size=0.2")
+    run.train(*short, "experiment=simulate2,simulate4")
+    assert table(run, "study.csv").best.all()
+
+
 def test_the_protocols_widths_share_one_search(run, trained):
     run.train("experiment=protocol", "averaging.refit_hidden=3,5")
     assert [members[0].stage for members, _ in trained] == [1, 2, 2]
@@ -102,23 +109,23 @@ def test_the_protocols_widths_share_one_search(run, trained):
         main(["average", str(wide.folder), "averaging.refit_hidden=3"])
 
 
-def test_a_rerun_says_what_differs(runs, capsys, monkeypatch):
-    monkeypatch.syspath_prepend(runs.folder)
+def test_a_rerun_says_what_differs(runs, capsys):
     (code := runs.folder / "own_matrix.py").write_text(
         "from tests.parts import torch\ndef eye(p, d): return torch.eye(d, p)\n"
     )
     x, labels = np.random.default_rng(0).normal(size=(40, 6)), np.arange(40) % 2
     np.savez("t.npz", X=x, Y=labels)
-    run = (runs / "run").train(
-        "data=file", "data.path=t.npz", "projection.dim=2", "+projection._target_=own_matrix.eye"
-    )
+    run, own = runs / "run", "+projection._target_=own_matrix.eye"
+    assert main(["train", *run.argv("data=file", "data.path=t.npz", "projection.dim=2", own)]) == 0
+    del sys.modules["own_matrix"]
     np.savez("t.npz", X=x + labels[:, None], Y=labels)
     code.write_text(code.read_text() + "# edited\n")
     record = json.loads((run.folder / "sweep.json").read_text())
     record["code"]["versions"]["numpy"] = "1.0"
     (run.folder / "sweep.json").write_text(json.dumps(record))
     capsys.readouterr()
-    assert main(["rerun", "run", "--out", "again"]) == 0
+    assert main(["rerun", "run", "--out", "again", "logger=csv"]) == 0
+    assert (runs.folder / "again/curves.csv").exists()
     printed = capsys.readouterr().out
     for part in (
         "its training rows have changed",
@@ -153,6 +160,15 @@ def test_optuna_searches_by_validation_score_and_resumes(run, trained):
     assert len(trained) == 3
     with pytest.raises(InputError, match="validation rows"):
         (run / "other").train("hydra/sweeper=optuna", "trainer.lr=interval(0.1,1)")
+
+
+def test_optuna_outlives_a_diverged_trial_and_counts_a_repeated_one_once(run, caplog):
+    pytest.importorskip("optuna")
+    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "trainer.lr=choice(1e30,0.1)")
+    run.train(*search, "projection.dim=3", "trainer.max_epochs=4", "data.val_size=0.2")
+    study = table(run, "study.csv").sort_values("trainer.lr")
+    assert study[["seeds", "best"]].values.tolist() == [[1, True], [0, False]]
+    assert "failed: Every member diverged" in caplog.text
 
 
 @pytest.mark.parametrize(("epochs", "rising"), [(60, True), (1000, False)])

@@ -49,7 +49,7 @@ def main(argv: Sequence[str]) -> int:
 
             train(arguments[1:])
             return 0
-        args = _parser().parse_args(arguments)
+        args = _parse(arguments)
         with _as_a_command():
             _COMMANDS[args.command][0].run(args)
             sys.stdout.flush()
@@ -64,6 +64,17 @@ def main(argv: Sequence[str]) -> int:
         print("Stopped.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """argparse would refuse the overrides that follow a flag, as in `rerun DIR --out NEW k=v`."""
+    parser = _parser()
+    args, rest = parser.parse_known_args(arguments)
+    name = getattr(args, "trailing", None)
+    if name is None or any(word.startswith("-") for word in rest):
+        return parser.parse_args(arguments)
+    setattr(args, name, [*getattr(args, name), *rest])
+    return args
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="average the members that finished; summary.json lists the others",
     )
+    parser.set_defaults(trailing="folders")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -38,10 +39,10 @@ def run(args: argparse.Namespace) -> None:
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Name the folder of a sweep.")
 
-    from rpvbnn.sweep.main import exiting
+    from rpvbnn.sweep.main import as_command
     from rpvbnn.sweep.merge import average_folders
 
-    with exiting():
+    with as_command():
         average_folders(folders, args.out, overrides, args.allow_missing)
 
 

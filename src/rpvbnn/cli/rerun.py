@@ -21,11 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NEW_DIR",
         help="where to write (default: a new folder in outputs/)",
     )
+    parser.set_defaults(trailing="overrides")
 
 
 def run(args: argparse.Namespace) -> None:
-    from rpvbnn.sweep.main import exiting
+    from rpvbnn.sweep.main import as_command
     from rpvbnn.sweep.rerun import rerun_folder
 
-    with exiting():
+    with as_command():
         rerun_folder(args.folder, args.out, args.overrides)

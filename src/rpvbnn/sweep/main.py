@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import hydra
 
@@ -18,7 +19,7 @@ from rpvbnn.sweep.stopping import Stopped
 
 def main(argv: list[str]) -> None:
     """Exits non-zero with a short message on any failure that a user can act on."""
-    with exiting():
+    with as_command():
         train(argv)
 
 
@@ -35,9 +36,11 @@ def train(argv: list[str]) -> None:
 
 
 @contextmanager
-def exiting() -> Iterator[None]:
+def as_command() -> Iterator[None]:
+    """Finds a `_target_` in the working folder, as beside train.py, and exits on a failure."""
     try:
-        yield
+        with replaced(sys, "path", [*sys.path, str(Path.cwd())]):
+            yield
     except (InputError, OSError, Stopped, KeyboardInterrupt) as error:
         if isinstance(error, Exception):
             message, status = f"error: {error}", 1

@@ -1,5 +1,6 @@
 """Compares a folder's groups: `index.csv` has a row for each, and `study.csv` for each setting."""
 
+import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -31,7 +32,10 @@ def write_study(root: Path, shown: Path, failed: Collection[str] = ()) -> str:
     )
     index = pd.concat([first, swept, scores], axis=1)
     keys = [key for key in swept if key not in SEED_KEYS]
-    study = _over_seeds(index, keys, list(scores))
+    # A search may propose a setting twice, and that is no further seed.
+    runs = index.assign(_data=[*map(_data_of, groups.values())])
+    runs = runs.drop_duplicates(list(swept)) if len(swept.columns) else runs
+    study = _over_seeds(runs, keys, list(scores))
     write_file(root / "index.csv", index.to_csv(index=False))
     write_file(root / "study.csv", study.to_csv(index=False))
     write_file(root / "study.html", study_report(root.name, index, study, keys, CRITERION))
@@ -55,6 +59,11 @@ def _swept(groups: Mapping[str, Manifest]) -> list[dict[str, str]]:
     return table.loc[:, table.nunique() > 1].to_dict("records") or [{} for _ in groups]
 
 
+def _data_of(manifest: Manifest) -> str:
+    """From the config, as any swept key may have chosen the data: an experiment, say."""
+    return json.dumps(manifest.config["data"] | {"seed": None}, sort_keys=True)
+
+
 def _over_seeds(index: pd.DataFrame, keys: list[str], scores: list[str]) -> pd.DataFrame:
     figures = index.reindex(columns=["best_dim", *scores]).astype(float)
     settings = [index[key].fillna("") for key in keys] or [pd.Series(0, index.index)]
@@ -66,7 +75,7 @@ def _over_seeds(index: pd.DataFrame, keys: list[str], scores: list[str]) -> pd.D
     # A mean over fewer seeds is not comparable, and nor is a score on other data.
     loss = study.get(f"{CRITERION}.mean", pd.Series(float("nan"), study.index))
     loss = loss.where(complete.all().to_numpy())
-    data = [study[key] for key in keys if key.partition(".")[0] == "data"]
-    ranks = loss.groupby(data or pd.Series(0, study.index)).rank(method="first")
+    data = index["_data"].groupby(settings, sort=False).first().to_numpy()
+    ranks = loss.groupby(data).rank(method="first")
     study.insert(len(keys) + 1, "best", ranks == 1)
     return study

@@ -73,13 +73,16 @@ def composed(overrides: Sequence[str]) -> Iterator[DictConfig]:
 
 
 def normalised(overrides: Sequence[str]) -> list[str]:
-    """Accept `+` before an optional group, and give a launcher its preset in conf/cluster/."""
+    """Accept `+` and null with an optional group, and give a launcher its preset."""
     result = []
     for override in overrides:
         key, _, value = override.partition("=")
         if key == "hydra/launcher" and value in _EXTRAS:
             result.append(f"cluster={value}")
-        result.append(re.sub(r"^\++(experiment|callbacks|logger)=(?!{)", r"\1=", override))
+        line = re.sub(r"^\++(experiment|callbacks|logger)=(?!{)", r"\1=", override)
+        if line.startswith(("callbacks=", "logger=")):  # Hydra takes no null for a group
+            line = re.sub(r"(?<=[=,])(null|false)(?=,|$)", "none", line, flags=re.IGNORECASE)
+        result.append(line)
     return result
 
 
@@ -90,6 +93,12 @@ def explained() -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(_explain(error)) from error
+    except ValueError as error:
+        if not str(error).startswith("Config group override"):
+            raise
+        raise InputError(
+            "A group takes one of its names as its value; --help lists them."
+        ) from error
 
 
 def _explain(error: Exception) -> str:
@@ -105,6 +114,11 @@ def _explain(error: Exception) -> str:
         return (
             f"Cannot read {error.override!r}: {first}. Write key=value, and put a value with "
             "special characters in quotes within quotes, as in \"data.label='Age (years)'\"."
+        )
+    if "HydraConfig was not set" in first:
+        return (
+            "${hydra:...} has no value here, as one config serves many jobs. Leave the key unset: "
+            "the files of callbacks and loggers go into the run's folder by themselves."
         )
     if unknown := re.match(r"Could not override '([^']+)'\.$", first):
         return _unknown_key(unknown[1])

@@ -48,6 +48,8 @@ class Dispatcher:
         self._launcher = Plugins.instance().instantiate_launcher(context, task, config)
         self._kind = type(self._launcher).__name__
         self._shards = self._count_shards()
+        if self._kind == "StackedLauncher" and config.hydra.job.chdir:
+            raise InputError("hydra.job.chdir cannot be set, as stacked jobs share a process.")
 
     def train(self, work: Work) -> list[str]:
         """Train each folder's members, and return a line for each shard that failed."""

@@ -1,5 +1,7 @@
 """`hydra/sweeper=optuna`: each setting proposed is a whole sweep, judged on validation rows."""
 
+import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +21,11 @@ from rpvbnn.sweep.hydra.grid import find_groups
 from rpvbnn.sweep.hydra.hooks import callbacks_in
 from rpvbnn.sweep.hydra.search import plan
 from rpvbnn.sweep.hydra.task import Task
+from rpvbnn.sweep.runner import IncompleteError
 from rpvbnn.sweep.study import CRITERION, SEED_KEYS
 from rpvbnn.sweep.sweep import Sweep
+
+log = logging.getLogger(__name__)
 
 # Of the trials, this share is drawn at random before the sampler begins to exploit.
 _RANDOM_SHARE = 1 / 3
@@ -76,10 +81,19 @@ def optimise(
             sweep = Sweep(root, manifests, dispatcher)
             with sweep.opened(joining=True):
                 sweep.search()
-                sweep.average()
+                try:
+                    sweep.average()
+                except IncompleteError:
+                    raise
+                except InputError as error:  # such as a rate at which every member diverges
+                    log.warning("Trial %d (%s) failed: %s", number, " ".join(chosen), error)
+                    study.tell(trial, math.inf)
+                    continue
             part, score = CRITERION.split(".")
             study.tell(trial, float(np.mean([s[part][score] for s in sweep.summaries.values()])))
         sweep.compare()
+    if study.best_value == math.inf:
+        raise InputError("Every trial failed.")
 
 
 def _suggest(trial: Any, override: Override) -> str:

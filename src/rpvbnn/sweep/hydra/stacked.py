@@ -15,6 +15,7 @@ from rpvbnn.errors import InputError
 from rpvbnn.sweep.folder.tickets import ticket_in
 from rpvbnn.sweep.hydra.search import arguments_of, search
 from rpvbnn.sweep.hydra.task import Task
+from rpvbnn.sweep.process import environment
 
 
 def launch(
@@ -29,7 +30,12 @@ def launch(
     tickets, outcomes = [path for job in jobs if (path := ticket_in(job))], [None] * len(jobs)
     if tickets:
         assert isinstance(task, Task)
-        outcomes = run_tickets(task, tickets, count_workers(workers, config.trainer.accelerator))
+        # Other launchers leave this to Hydra's `run_job`.
+        variables = {str(name): str(value) for name, value in config.hydra.job.env_set.items()}
+        with environment(**variables):
+            outcomes = run_tickets(
+                task, tickets, count_workers(workers, config.trainer.accelerator)
+            )
     elif first == 0:  # the whole grid is stacked, however many batches it comes in
         search(context, config, task, arguments_of(config))
     returns = [JobReturn(overrides=job, status=JobStatus.COMPLETED) for job in jobs]

@@ -26,17 +26,26 @@ _WANDB_DEFAULTS: dict[str, Any] = {
     "tags": [],
     "notes": None,
 }
+# WandbLogger's names for arguments of wandb.init, and the arguments that it keeps for itself.
+_WANDB_SYNONYMS = {"version": "id", "save_dir": "dir"}
+WANDB_LOGGERS_OWN = ("prefix", "log_model", "checkpoint_name", "add_file_policy")
+_WANDB_RESERVED = ("settings", "reinit", "resume")
 
 
 def chosen_loggers(config: Mapping[str, Any]) -> list[parts.Spec]:
     """A spec for each, whose `_target_` is a class."""
     rest = dict(config)
     listed = {name: rest.pop(name) for name in STOCK if name in rest}
-    wandb = {key: rest.pop(key) for key in _WANDB_DEFAULTS if key in rest}
+    # Without W&B's file, keys such as `mode` beside a `_target_` are that logger's own.
+    for_wandb = parts.TARGET not in rest or "wandb" in listed
+    wandb = {key: rest.pop(key) for key in _WANDB_DEFAULTS if key in rest and for_wandb}
     # Each file of the group sets `name`, so a list of them is told by their sections.
     name = rest.pop("name") if rest.get("name") in (*STOCK, "none") else None
     if name is None and parts.TARGET not in rest and "name" in rest:
-        raise InputError(f"logger must be {', '.join(STOCK)} or none; got {rest['name']!r}.")
+        raise InputError(
+            f"logger must be {', '.join(STOCK)} or none; got {rest['name']!r}. "
+            "Name a W&B run with +logger.wandb.name=NAME."
+        )
     names = list(listed) if len(listed) > 1 else [name] if name in STOCK else []
     own = (
         {}
@@ -64,7 +73,11 @@ def chosen_loggers(config: Mapping[str, Any]) -> list[parts.Spec]:
         and "wandb" in names
     ):
         del checked[names.index("wandb")]
-    return [spec for spec in checked if spec.get("mode") != "disabled"]
+    is_wandb = [issubclass(spec[parts.TARGET], WandbLogger) for spec in checked]
+    idle = [key for key, value in wandb.items() if value != _WANDB_DEFAULTS[key]]
+    if idle and "wandb" not in listed and not any(is_wandb):
+        raise InputError(f"logger.{idle[0]} is a setting of W&B, which is not among the loggers.")
+    return [s for s, w in zip(checked, is_wandb, strict=True) if not w or s["mode"] != "disabled"]
 
 
 def _is_spec(value: Any) -> bool:
@@ -80,14 +93,30 @@ def _checked(key: str, spec: parts.Spec, wandb: Mapping[str, Any]) -> parts.Spec
     ):
         raise InputError('logger=tensorboard needs an extra: run pip install ".[tensorboard]".')
     if issubclass(kind, WandbLogger):
-        spec = {**_WANDB_DEFAULTS, **wandb, **spec}
-        if spec["mode"] not in WANDB_MODES:
-            raise InputError(
-                f"logger.mode must be offline, online or disabled; got {spec['mode']!r}."
-            )
-        return spec | {parts.TARGET: kind, "mode": WANDB_MODES[spec["mode"]]}
+        return _checked_wandb(key, {**_WANDB_DEFAULTS, **wandb, **spec, parts.TARGET: kind})
     make = parts.factory(key, spec)
     offered = dict.fromkeys({"save_dir"} & parts.open_parameters(make))
     with parts.blaming(f"{key}: {kind.__name__} cannot be built"):
-        inspect.signature(make).bind(**offered)
+        inspect.signature(kind).bind(*make.args, **make.keywords, **offered)
     return spec | {parts.TARGET: kind}
+
+
+def _checked_wandb(key: str, given: parts.Spec) -> parts.Spec:
+    """In the words of `wandb.init`, which would otherwise refuse them once training has begun."""
+    spec = {_WANDB_SYNONYMS.get(k, k): value for k, value in given.items() if value is not None}
+    mode, offline = WANDB_MODES.get(str(spec.get("mode"))), spec.pop("offline", None)
+    if mode is None:
+        raise InputError(f"logger.mode must be offline, online or disabled; got {given['mode']!r}.")
+    if offline is False and mode == "offline":
+        raise InputError(f"{key}.offline=false is not enough to go online. Set logger.mode=online.")
+    for name in spec.keys() - {parts.TARGET, *_WANDB_DEFAULTS, *WANDB_LOGGERS_OWN}:
+        import wandb
+
+        if name in _WANDB_RESERVED or name not in inspect.signature(wandb.init).parameters:
+            why = "the sweep sets it" if name in _WANDB_RESERVED else "wandb.init does not take it"
+            raise InputError(f"{key}.{name} cannot be given, as {why}.")
+    tags = spec.get("tags", [])
+    return spec | {
+        "mode": "offline" if offline and mode == "online" else mode,
+        "tags": list(map(str, tags if isinstance(tags, list) else [tags])),
+    }

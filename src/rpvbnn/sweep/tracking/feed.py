@@ -7,7 +7,7 @@ import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from pytorch_lightning.loggers import Logger
@@ -57,6 +57,13 @@ class FeedLogger(Logger):
     @property
     def log_dir(self) -> str:
         return str(self._ticket.folder / self.name / self.version)
+
+    @property
+    def experiment(self) -> NoReturn:
+        raise AttributeError(
+            "In a sweep, the loggers live in another thread or process, and get only numbers. "
+            "Use self.log, or write files to trainer.logger.log_dir"
+        )
 
     def log_hyperparams(self, *arguments: Any, **more: Any) -> None:
         """The relay logs the group's whole config."""

@@ -12,6 +12,7 @@ from typing import Any
 from rpvbnn import parts
 from rpvbnn.atomic import write_file
 from rpvbnn.sweep.process import environment
+from rpvbnn.sweep.tracking.choice import WANDB_LOGGERS_OWN
 from rpvbnn.sweep.tracking.trackers import Ending, Place, Tracker
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class WandbTracker(Tracker):
         if session.owns_service is None:
             session.owns_service = wandb.run is None
         options = {key: value for key, value in spec.items() if key != parts.TARGET}
-        own = {key: options.pop(key) for key in ("prefix", "log_model") if key in options}
+        own = {key: options.pop(key) for key in WANDB_LOGGERS_OWN if key in options}
         self._run = self._start(options)
         self._run.define_metric("*", step_metric="epoch")
         self.logger = spec[parts.TARGET](experiment=self._run, **own)
@@ -90,20 +91,19 @@ class WandbTracker(Tracker):
     def _start(self, options: dict[str, Any]) -> Any:
         import wandb
 
-        place, asked = self.place, options.pop("mode")
-        offline = options.pop("offline", False) or asked == "offline"
+        place, offline = self.place, options.pop("mode") == "offline"
         tags = [
             *filter(None, os.environ.get("WANDB_TAGS", "").split(",")),
-            *map(str, options.pop("tags") or ()),
+            *options.pop("tags"),
         ]
         arguments = {
             "name": os.environ.get("WANDB_NAME") or place.folder.name,
             "group": os.environ.get("WANDB_RUN_GROUP") or place.root.name,
-            "dir": options.pop("save_dir", None) or os.environ.get("WANDB_DIR") or place.folder,
-            **{key: value for key, value in options.items() if value is not None},
+            "dir": os.environ.get("WANDB_DIR") or place.folder,
+            **options,
             "id": self._run_id(options.get("id")),
             "tags": list(dict.fromkeys(tags)),
-            "config": place.config,
+            "config": {**place.config, **options.get("config", {})},
             "reinit": "create_new",
         }
         Path(arguments["dir"]).mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,1 @@
+# For a study with and without: callbacks=none,early_stopping.
