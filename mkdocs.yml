@@ -4,6 +4,8 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [theme/wrap.css]
+exclude_docs: theme/*.py
 validation:
   anchors: warn
 nav:
@@ -28,6 +30,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/theme/defaults.py]
             heading_level: 3
             show_root_heading: true
             show_source: false

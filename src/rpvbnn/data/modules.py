@@ -113,7 +113,7 @@ class SimulationData(RowsDataModule):
         shuffle: Shuffles the columns after labelling.
         **split: As for `RowsDataModule`.
 
-    Example:
+    Examples:
         >>> data = SimulationData("simulate4", val_size=0.2)
         >>> data.features, data.classes, len(data.val_dataloader().dataset)
         (500, 2, 42)

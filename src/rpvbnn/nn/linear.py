@@ -43,7 +43,7 @@ class BayesLinear(nn.Module):
         members: Makes this many independent layers, with weights (members, in, out), for inputs
             (members, rows, in).
 
-    Example:
+    Examples:
         >>> layer = BayesLinear(5, 3)
         >>> layer(torch.ones(2, 5)).shape, layer.kl().shape
         (torch.Size([2, 3]), torch.Size([]))
@@ -159,7 +159,7 @@ def sampled(network: nn.Module, seed: int | Tensor, draw: int | range) -> Iterat
     The draw depends on `seed` and `draw` alone, on any device. A tensor of seeds gives each member
     its own, and a range of draws adds a first axis to the outputs.
 
-    Example:
+    Examples:
         >>> layer, x = BayesLinear(5, 3).eval(), torch.ones(2, 5)
         >>> with sampled(layer, seed=0, draw=range(100)):
         ...     layer(x).shape

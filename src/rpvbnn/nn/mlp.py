@@ -34,7 +34,7 @@ class BayesMLP(nn.Module):
         members: Makes this many independent networks, for inputs (members, rows, in).
         seed: Draws the initial means. Without it, PyTorch's generator does.
 
-    Example:
+    Examples:
         >>> network = BayesMLP(10, 3, hidden=16)
         >>> x, y = torch.randn(50, 10), torch.randint(3, (50,))
         >>> loss = nn.functional.cross_entropy(network(x), y, reduction="sum") + network.kl()

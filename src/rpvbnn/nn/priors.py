@@ -20,7 +20,7 @@ _SPIKE_NODES, _SPIKE_WEIGHTS = np.polynomial.legendre.leggauss(48)
 class Prior(nn.Module):
     """An independent prior on each weight. A subclass defines `log_prob`, or else `kl`.
 
-    Example:
+    Examples:
         >>> class Laplace(Prior):
         ...     def log_prob(self, weights):
         ...         return -weights.abs() - math.log(2)

@@ -65,7 +65,7 @@ class ProjectionModule(VariationalModule):
         elbo_max_samples: The cap on those samples.
         rows: The number of training rows; by default, those of the training loader.
 
-    Example:
+    Examples:
         >>> member = ProjectionModule(features=500, dim=10, classes=2)
         >>> member(torch.randn(7, 500)).shape
         torch.Size([7, 2])
