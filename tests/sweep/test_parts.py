@@ -122,3 +122,11 @@ def test_any_fit_goes_on_from_its_checkpoint(first, then, runs, once, monkeypatc
     for file in ("curves.csv", "csv/metrics.csv"):
         lines = [len((run.folder / file).read_text().splitlines()) for run in (cut, whole)]
         assert lines[0] == pytest.approx(lines[1], abs=0 if file == "curves.csv" else 2)
+
+
+def test_a_part_that_fails_in_training_is_not_told_to_resume(run, capsys):
+    with pytest.raises(SystemExit):
+        main(run.argv(*SHORT, "+optimizer._target_=torch.optim.SparseAdam"))
+    printed = capsys.readouterr().err
+    assert "SparseAdam does not support dense gradients" in printed
+    assert "No member has finished" in printed

@@ -13,6 +13,7 @@ from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.sources import load_data
 from rpvbnn.ensemble.metrics import score
 from rpvbnn.ensemble.storage import load_model
+from rpvbnn.report.study_page import study_report
 
 STUDY = ("projection.dim=8,12", "model.hidden=8,16", "seed=0,1", "data.val_size=0.2")
 
@@ -95,6 +96,14 @@ def test_settings_are_compared_only_on_the_same_data(run):
     short = ("projection.dim=3", "trainer.max_epochs=2", "data.val_size=0.2")
     run.train(*short, "experiment=simulate2,simulate4")
     assert table(run, "study.csv").best.all()
+
+
+@pytest.mark.parametrize(("sd", "tied"), [(0.2, True), (0.01, False), (np.nan, False)])
+def test_the_page_says_when_the_best_setting_is_tied(sd, tied):
+    losses = {"val.log_loss.mean": [0.3, 0.2], "val.log_loss.sd": sd}
+    study = pd.DataFrame({"k": ["a", "b"], "seeds": 3, "best": [False, True], **losses})
+    page = study_report("t", pd.DataFrame({"complete": [True]}), study, ["k"], "val.log_loss")
+    assert ("tied with k=a" in page) == tied
 
 
 def test_the_protocols_widths_share_one_search(run, trained):

@@ -126,6 +126,7 @@ def test_an_engine_that_fails_leaves_the_fit_to_autograd(problem_with, monkeypat
             "gaussian",
         ),
         ({"weighting.name": "held_out", "averaging.radius": 1}, "averaging.radius=1.0"),
+        ({"averaging.refit": False, "averaging.refit_hidden": 3}, "refit_hidden=3"),
         ({"trainer.limit_test_batches": 1}, "trainer.limit_test_batches"),
         ({"trainer.check_val_every_n_epoch": 2}, "no validation rows"),
         ({"callbacks.a._target_": parts.AfterTest}, "AfterTest.on_test_end"),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullLocator, PercentFormatter
 
 from rpvbnn.report.canvas import BLUE, GREY, label, new_figure, to_png
 from rpvbnn.report.page import Cell, Grid, Panel, Section, Tile, render_page
@@ -14,6 +14,7 @@ from rpvbnn.report.summary import SCORE_TITLES, format_score
 _SCORES = ("log_loss", "accuracy")
 _PARTS = {"val": ("validation", BLUE), "test": ("test", GREY)}
 _MOST_TICKS, _LONGEST_TICK = 8, 12
+_ERRORS_APART = 2
 
 
 def study_report(
@@ -31,6 +32,11 @@ def study_report(
             "There are no validation rows, so no setting is named the best: choosing by test "
             "scores would make them flatter it. Run the study with data.val_size=0.2."
         )
+    if keys and study.best.sum() == 1 and (rival := _rival(study, criterion)) is not None:
+        alerts.append(
+            f"The best setting is tied with {setting_name(rival, keys)}, within their error over "
+            "seeds."
+        )
     tiles = [Tile("Settings", str(len(study)), f"in {len(index)} runs")]
     for _, row in study[study.best].iterrows() if keys else ():
         loss = format_score("log_loss", row[f"{criterion}.mean"])
@@ -43,12 +49,25 @@ def study_report(
     )
     table = Panel("All settings", sentence, grid=_table(study, keys, parts), wide=True)
     return render_page(
-        title, alerts=alerts, tiles=tiles, sections=[*sections, Section("Settings", "", [table])]
+        f"Study: {title}",
+        alerts=alerts,
+        tiles=tiles,
+        sections=[*sections, Section("Settings", "", [table])],
     )
 
 
 def setting_name(row: pd.Series, keys: Sequence[str]) -> str:
     return " ".join(f"{key}={row[key]}" for key in keys)
+
+
+def _rival(study: pd.DataFrame, criterion: str) -> pd.Series | None:
+    """The runner-up, if the seeds do not tell it from the best. One seed shows no error."""
+    best, mean = study[study.best].iloc[0], f"{criterion}.mean"
+    for _, row in study[~study.best & (study.seeds == best.seeds)].nsmallest(1, mean).iterrows():
+        error = np.hypot(best[f"{criterion}.sd"], row[f"{criterion}.sd"]) / np.sqrt(best.seeds)
+        if row[mean] - best[mean] < _ERRORS_APART * error:
+            return row
+    return None
 
 
 def _table(study: pd.DataFrame, keys: Sequence[str], parts: Sequence[str]) -> Grid:
@@ -80,6 +99,7 @@ def _plot(index: pd.DataFrame, key: str, parts: Sequence[str]) -> bytes:
             axes.plot(places, values, "o", color=tint, ms=4, alpha=0.5)
             axes.plot(values.groupby(places).mean(), "-", color=tint, label=name)
         label(axes, key.replace("$", r"\$"), SCORE_TITLES[score])
+    row[_SCORES.index("accuracy")].yaxis.set_major_formatter(PercentFormatter(1))
     row[0].legend(frameon=False, fontsize=9, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
     return to_png(figure)
 
@@ -89,6 +109,7 @@ def _place(axes: Axes, values: pd.Series) -> pd.Series:
     places = pd.to_numeric(values, errors="coerce")
     if listed := places.isna().any():
         places = pd.Series(pd.factorize(values)[0], values.index)
+        axes.set_xlim(-0.5, places.max() + 0.5)
     elif 0 < 8 * places.min() <= places.max():
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())

@@ -144,6 +144,9 @@ class Sweep:
 
     def _way_forward(self) -> str:
         folder = shlex.quote(str(self._shown))
+        kept = ("results/*", "checkpoints/*", "*/results/*", "*/checkpoints/*")
+        if not any(any(self._root.glob(pattern)) for pattern in kept):
+            return f"No member has finished. Other settings need a folder other than {folder}."
         return (
             f"Finished members are kept. To resume, repeat the training command with "
             f"hydra.sweep.dir={folder}\n"

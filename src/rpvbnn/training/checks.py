@@ -114,6 +114,8 @@ def _unused(problem: Problem, module: ProjectionModule) -> Iterator[str]:
         ]
     if not {"ternary", "first_columns"} & set(problem.families):
         idle["no projection is ternary"] = ["projection.a"]
+    if not settings.averaging.refit:
+        idle["there is no second stage"] = ["averaging.refit_hidden"]
     if problem.cross_fitted:
         keys = ["radius", "lower_radius", "upper_radius", "neighborhood"]
         idle["held-out weights choose the second stage"] = [f"averaging.{key}" for key in keys]

@@ -25,7 +25,10 @@ class Feed(Observer):
         fit.logger = FeedLogger(self._ticket, fit.members)
 
     def finish(self, fit: Fit) -> None:
-        if fit.logger is not None and fit.trainer.logger is None:  # or the module has logged it
+        by_module = (
+            fit.trainer.logger is fit.logger and "final/elbo" in fit.trainer.callback_metrics
+        )
+        if fit.logger is not None and not by_module:
             elbos = [module.final_elbos[0] for module in fit.modules]
             values: dict[str, Any] = {
                 "final/elbo": [e.value for e in elbos],
