@@ -12,6 +12,7 @@ from rpvbnn.projections.basis import BasisProjection, identity
 from rpvbnn.projections.families import is_linear
 from rpvbnn.training.acceleration import why_not_fused, why_not_stacked
 from rpvbnn.training.building import build_module, check_restorable
+from rpvbnn.training.hooks import unreached
 from rpvbnn.training.lightning import build_callbacks, quiet, trainer_for
 from rpvbnn.training.module import ProjectionModule
 from rpvbnn.training.problem import Problem
@@ -48,6 +49,7 @@ def _on_the_way(
         modules[0].exact_kl()
     check_restorable(problem, member, modules[0])
     _check_training(problem, modules[0])
+    yield from unreached(modules[0], settings, validated=problem.validation is not None)
     if not bayes_layers(modules[0].network) and not modules[0].exact_kl().any():
         yield "The network has no BayesLinear layer, so its ELBO is only a log-likelihood."
     if apart := why_not_stacked(modules, settings):

@@ -7,7 +7,7 @@ import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from pytorch_lightning.loggers import Logger
@@ -25,7 +25,10 @@ class Feed(Observer):
         fit.logger = FeedLogger(self._ticket, fit.members)
 
     def finish(self, fit: Fit) -> None:
-        if fit.logger is not None and fit.trainer.logger is None:  # or the module has logged it
+        by_module = (
+            fit.trainer.logger is fit.logger and "final/elbo" in fit.trainer.callback_metrics
+        )
+        if fit.logger is not None and not by_module:
             elbos = fit.elbos
             values: dict[str, Any] = {
                 "final/elbo": [e.value for e in elbos],
@@ -57,6 +60,13 @@ class FeedLogger(Logger):
     @property
     def log_dir(self) -> str:
         return str(self._ticket.folder / self.name / self.version)
+
+    @property
+    def experiment(self) -> NoReturn:
+        raise AttributeError(
+            "In a sweep, the loggers live in another thread or process, and get only numbers. "
+            "Use self.log, or write files to trainer.logger.log_dir"
+        )
 
     def log_hyperparams(self, *arguments: Any, **more: Any) -> None:
         """The relay logs the group's whole config."""
