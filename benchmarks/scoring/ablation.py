@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.scoring.trials import Record, Trials, each_split
 from rpvbnn.data.splits import Splits
 from rpvbnn.ensemble.members import Member, MemberResult
-from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.settings import Settings
 from rpvbnn.training.pipeline import MemoryRunner, average, fit_ensemble
 from rpvbnn.training.plan import first_stage

@@ -12,8 +12,8 @@ from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.images import load_images
 from rpvbnn.data.simulations import simulate
 from rpvbnn.ensemble.members import Member
-from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.ensemble.weights import weigh
+from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.methods import method_settings
 from rpvbnn.training.assembly import assemble
 from rpvbnn.training.members import train_members

@@ -6,6 +6,11 @@ test_size: 0.3
 label: null
 labels: null
 group: null
+batch: null
+task: null
+time: null
+event: null
+event_value: null
 dialect: null
 orientation: null
 separator: null

@@ -12,8 +12,20 @@ if TYPE_CHECKING:
     from rpvbnn.training.module import ProjectionModule
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "ProjectionModule", "RPVBNNClassifier", "RPVBNNRegressor", "RPVBNNSurvival", "__version__"]
-_HOMES = {"ProjectionModule": "rpvbnn.training.module", "RPVBNNClassifier": "rpvbnn.estimators.classifier", "RPVBNNRegressor": "rpvbnn.estimators.regressor", "RPVBNNSurvival": "rpvbnn.estimators.survival",}
+__all__ = [
+    "InputError",
+    "ProjectionModule",
+    "RPVBNNClassifier",
+    "RPVBNNRegressor",
+    "RPVBNNSurvival",
+    "__version__",
+]
+_HOMES = {
+    "ProjectionModule": "rpvbnn.training.module",
+    "RPVBNNClassifier": "rpvbnn.estimators.classifier",
+    "RPVBNNRegressor": "rpvbnn.estimators.regressor",
+    "RPVBNNSurvival": "rpvbnn.estimators.survival",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,8 +11,8 @@ from rpvbnn import InputError
 from rpvbnn.cli import main
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.sources import load_data
-from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.ensemble.storage import load_model
+from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.report.study_page import study_report
 
 STUDY = ("projection.dim=8,12", "model.hidden=8,16", "seed=0,1", "data.val_size=0.2")

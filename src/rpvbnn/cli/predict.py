@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,9 +14,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from rpvbnn.ensemble.model import Ensemble, Prediction
-
-_FAR = 6  # standard deviations
-_TIMES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +83,6 @@ def run(args: argparse.Namespace) -> None:
         is_warning = note.startswith(WARNING)
         print(f"warning: {note[len(WARNING) :]}" if is_warning else f"- {note}", file=sys.stderr)
     features = model.schema.align(features, model.findings.importances, args.absent == "zero")
-    _warn_of_another_scale(model, features)
     prediction = model.predict(features, args.accelerator)
     text = to_csv(_tabulate(model, prediction, features.index, args.alpha))
     if model.findings.signal_found is False:
@@ -101,43 +96,20 @@ def run(args: argparse.Namespace) -> None:
         print(_score(model, prediction, table.labels), file=sys.stdout if out else sys.stderr)
 
 
-def _warn_of_another_scale(model: "Ensemble", features: "pd.DataFrame") -> None:
-    """Raw counts for a model of logarithms, or the reverse, would be classified with confidence."""
-    import numpy as np
-
-    from rpvbnn.io.names import examples
-
-    scaler = model.preprocessor
-    with warnings.catch_warnings(action="ignore"):  # predicting will repeat them
-        values = model.schema.encode(features)[:, scaler.columns]
-        varies = ~np.isnan(values) & (scaler.deviation > 0)
-        far = (varies & (abs(values - scaler.mean) > _FAR * scaler.deviation)).sum(axis=1)
-    # In sparse counts most values are 0 on any scale, so the largest ones have to tell.
-    peaks = abs(values).max(axis=1, where=varies, initial=0)
-    usual = (varies * (abs(scaler.mean) + scaler.deviation)).max(axis=1)
-    is_off = (2 * far > varies.sum(axis=1)) | (peaks > _TIMES * usual)
-    is_off |= np.median(peaks) < np.median(usual) / _TIMES
-    if is_off.any():
-        warnings.warn(
-            f"The values of {is_off.sum():,} of {len(values):,} samples lie far outside the "
-            f"training range: {examples(features.index[is_off])}. If they are on another scale or "
-            "in another unit, their predictions mean nothing: prepare them as the training data.",
-            stacklevel=1,
-        )
-
-
 def _tabulate(
     model: "Ensemble", prediction: "Prediction", samples: "pd.Index", alpha: float
 ) -> "pd.DataFrame":
     import pandas as pd
 
-    classes, probabilities = model.classes.astype(str), prediction.probabilities
+    from rpvbnn.ensemble.calibration import prediction_sets
+
+    classes, probabilities = model.classes.astype(str), prediction.predictive
     return pd.DataFrame(
         {
             "sample": samples.astype(str),
             "prediction": classes[probabilities.argmax(1)],
             **{f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)},
-            "set": ["|".join(classes[kept]) for kept in model.predict_set(probabilities, alpha)],
+            "set": ["|".join(classes[kept]) for kept in prediction_sets(model, prediction, alpha)],
             "uncertainty": prediction.total,
         }
     )
@@ -147,16 +119,16 @@ def _score(model: "Ensemble", prediction: "Prediction", labels: "pd.Series") -> 
     import numpy as np
 
     from rpvbnn.cli.printing import score_line
-    from rpvbnn.likelihoods.class_scores import score
     from rpvbnn.io.cells import cell_text
     from rpvbnn.io.names import examples, fold
+    from rpvbnn.likelihoods.class_scores import score
 
     known = labels.notna().to_numpy()
     truths, classes = (
         np.array([fold(cell_text(value)) for value in values.tolist()])
         for values in (labels[known], model.classes)
     )
-    scores = score(prediction.probabilities[known], truths, classes)
+    scores = score(prediction.predictive[known], truths, classes)
     text = f"On the {known.sum():,} labelled samples: {score_line(scores)}."
     if strangers := sorted(set(truths) - set(classes)):
         text += f" Labels that the model does not know count as wrong: {examples(strangers)}."

@@ -18,6 +18,14 @@ _LABEL_FLAGS: dict[str, dict[str, Any]] = {
         "help": "a second file with the labels: a table joined on sample id, or a CLS file",
     },
     "--group": {"metavar": "COL", "help": "the column or row of patient ids, in either file"},
+    "--batch": {"metavar": "COL", "help": "that of the cohort, site or run, in either file"},
+    "--task": {
+        "choices": ["classification", "regression", "survival"],
+        "help": "what the label is: a class (default), a number, or a censored time",
+    },
+    "--time": {"metavar": "COL", "help": "for survival, the times to the event or to censoring"},
+    "--event": {"metavar": "COL", "help": "for survival, 1 where the event happened, else 0"},
+    "--event-value": {"metavar": "TEXT", "help": "what means the event there, if not 1"},
 }
 _LAYOUT_FLAGS: dict[str, dict[str, Any]] = {
     "--dialect": {

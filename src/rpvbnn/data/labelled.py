@@ -13,13 +13,21 @@ _FEW_VALUES = 10
 
 def to_dataset(table: Table) -> Dataset:
     assert table.labels is not None
-    _check_classes(table.labels)
+    labels = np.array(table.labels.tolist())
+    if table.events is not None:
+        from rpvbnn.likelihoods.survival import records  # which imports torch
+
+        labels = records(table.events, labels)
+    elif table.task == "classification":
+        _check_classes(table.labels)
     # Made-up names must not be matched with those of another file.
     by_position = not table.named and table.features.select_dtypes(exclude="number").empty
     return Dataset(
         table.features.to_numpy() if by_position else table.features,
-        np.array(table.labels.tolist()),
+        labels,
         None if table.groups is None else table.groups.to_numpy(),
+        None if table.batches is None else table.batches.to_numpy(),
+        table.task,
     )
 
 
@@ -33,5 +41,5 @@ def _check_classes(labels: pd.Series) -> None:
         raise InputError(
             f"The label {labels.name!r} has {len(values):,} different values in {len(labels):,} "
             f"samples ({examples(values)}), so it looks like an id or a continuous measurement. "
-            "Name another column with --label, or merge the values into a few classes."
+            "Add --task regression to predict a number, or name another column with --label."
         )

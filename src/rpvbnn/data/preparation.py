@@ -18,7 +18,9 @@ VIEW_ROWS = 512
 @dataclass(frozen=True, eq=False)
 class Preparation:
     view: View
-    measured: NDArray[np.bool_]  # (columns,): the view reads these, and not categories or covariates
+    measured: NDArray[
+        np.bool_
+    ]  # (columns,): the view reads these, and not categories or covariates
     scaler: Preprocessor  # any covariates are the last of its outputs
 
     @classmethod
@@ -67,7 +69,9 @@ def large_batches(batches: NDArray[np.int64]) -> list[NDArray[np.int64]]:
     return [np.flatnonzero(batches == batch) for batch in large]
 
 
-def _through(view: View, measured: NDArray[np.bool_], x: NDArray[np.floating]) -> NDArray[np.floating]:
+def _through(
+    view: View, measured: NDArray[np.bool_], x: NDArray[np.floating]
+) -> NDArray[np.floating]:
     if measured.all() or type(view) is View:
         return view.apply(x)
     out = x.astype(np.float64)

@@ -112,7 +112,8 @@ class FeatureRanks(View):
         values = torch.from_numpy(_levelled(x, self.totals).T.astype(np.float32, order="C"))
         knots = torch.tensor(self.knots)
         below, through = (
-            torch.searchsorted(knots, values, right=right, out_int32=True) for right in (False, True)
+            torch.searchsorted(knots, values, right=right, out_int32=True)
+            for right in (False, True)
         )
         return (below + through).float().masked_fill_(values.isnan(), np.nan).numpy().T
 
@@ -153,7 +154,9 @@ class Slopes(View):
         if x.shape[1] < MANY_FEATURES:
             return False
         centred = np.nan_to_num(x - _means(x))
-        near, far = (np.square(centred[:, k:] - centred[:, :-k]).mean() for k in (1, x.shape[1] // 3))
+        near, far = (
+            np.square(centred[:, k:] - centred[:, :-k]).mean() for k in (1, x.shape[1] // 3)
+        )
         return bool(near < _SMOOTH * far)
 
     @classmethod

@@ -29,7 +29,9 @@ def describe_wild_cells(
             far = np.where(measured[block], np.where(values < 0, limit - values, far), 0)
         else:
             far = wildness(values)
-        found += [(far[r, c], r, block.start + c, values[r, c]) for r, c in np.argwhere(far > limit)]
+        found += [
+            (far[r, c], r, block.start + c, values[r, c]) for r, c in np.argwhere(far > limit)
+        ]
     if not found:
         return None
     cells = [

@@ -17,5 +17,7 @@ def held_out_scores(model: Ensemble) -> pd.DataFrame | None:
             parts |= {str(name): held_out.batches == name for name in pd.unique(held_out.batches)}
         for name, rows in parts.items():
             scores = own.likelihood.scores(held_out.predictive[rows], held_out.labels[rows])
-            records.append({"batch": name, "aligned": own is not model, "rows": rows.sum(), **scores})
+            records.append(
+                {"batch": name, "aligned": own is not model, "rows": rows.sum(), **scores}
+            )
     return pd.DataFrame(records).astype(dict.fromkeys(scores, float))

@@ -78,7 +78,9 @@ def _predictive(
     """Shape (scales, rows, k), averaged over the draws."""
     z = torch.from_numpy(outputs).to(dtype)
     blocks = torch.tensor(scales).to(z).view(-1, 1, 1, 1).split(1 + _CELLS_AT_ONCE // z.numel())
-    return torch.cat([likelihood.predictive(likelihood.rescale(z, s)).mean(1) for s in blocks]).numpy()
+    return torch.cat(
+        [likelihood.predictive(likelihood.rescale(z, s)).mean(1) for s in blocks]
+    ).numpy()
 
 
 def _fit(
@@ -97,7 +99,9 @@ def _resampled(groups: NDArray[np.int64]) -> NDArray[np.float32]:
     return np.stack([draw[groups] for draw in draws], axis=1)
 
 
-def _best_shares(totals: NDArray[np.float64], log_prior: NDArray[np.float64]) -> NDArray[np.float64]:
+def _best_shares(
+    totals: NDArray[np.float64], log_prior: NDArray[np.float64]
+) -> NDArray[np.float64]:
     """How often each candidate wins, from log-likelihoods (candidates, bootstraps)."""
     winners = (totals + log_prior[:, None]).argmax(0)
     return np.bincount(winners, minlength=len(totals)) / _BOOTSTRAPS

@@ -51,7 +51,9 @@ class Mixture:
         mean_outputs = mixture = aleatoric = next(iter(rows.values())).new_zeros(())
         for preparation, x in rows.items():
             own = [c for c in self._networks if c.preparation == preparation]
-            for c, inputs in zip(own, project_all((c.fitted.projection for c in own), x), strict=True):
+            for c, inputs in zip(
+                own, project_all((c.fitted.projection for c in own), x), strict=True
+            ):
                 raw = sample_outputs(self._networks[c], inputs, c.fitted.posterior.seed, c.draws)
                 outputs = likelihood.rescale(likelihood.link(raw), c.scale)
                 draws = likelihood.predictive(outputs)  # (draws, rows, k)

@@ -112,7 +112,9 @@ class Ensemble:
 
         With a panel, an array holds all features, or the panel's followed by the covariates.
         """
-        if self.panel is not None and not (isinstance(features, pd.DataFrame) and self.schema.named):
+        if self.panel is not None and not (
+            isinstance(features, pd.DataFrame) and self.schema.named
+        ):
             features = self._panel_of(features)
         x = self.needed[0].encode(features, self.needed_importances)
         if batches is None:
@@ -147,10 +149,17 @@ class Ensemble:
                 preparations = tuple(p.aligned(batch, settings.preprocess) for p in preparations)
             rule = settings.averaging.rule
             mixture = Mixture(model.components, model.architecture, model.likelihood, rule, device)
-            for block in row_blocks(np.broadcast_to(0.0, (len(places), rows.x.shape[1])), _CELLS_AT_ONCE):
+            for block in row_blocks(
+                np.broadcast_to(0.0, (len(places), rows.x.shape[1])), _CELLS_AT_ONCE
+            ):
                 x = rows.x[places[block]]
                 prepared = (torch.from_numpy(p.apply(x, np.float64)) for p in preparations)
-                yield model, mixture, places[block], {i: t.to(device) for i, t in enumerate(prepared)}
+                yield (
+                    model,
+                    mixture,
+                    places[block],
+                    {i: t.to(device) for i, t in enumerate(prepared)},
+                )
 
     def each(self, prediction: Prediction, of: Callable[[Self, Any], NDArray[Any]]) -> NDArray[Any]:
         """`of(model, predictive)` for every row, from the model that predicted that row."""
@@ -166,4 +175,6 @@ class Ensemble:
         if features.shape[1] != len(names):
             return features  # for `encode` to refuse
         places = pd.Index(names).get_indexer(pd.Index(wanted))
-        return features.iloc[:, places] if isinstance(features, pd.DataFrame) else features[:, places]
+        return (
+            features.iloc[:, places] if isinstance(features, pd.DataFrame) else features[:, places]
+        )

@@ -66,7 +66,9 @@ def pack_model(model: Ensemble) -> tuple[Record, Arrays]:
 def unpack_model(record: Record, stored: Arrays, trust: Iterable[Any]) -> Ensemble:
     trust = list(trust)
     record, arrays = _vetted(record, trust), packing.by_prefix(stored)
-    inputs = Inputs(FeatureSchema.from_json(record["features"]), tuple(record.get("covariates", ())))
+    inputs = Inputs(
+        FeatureSchema.from_json(record["features"]), tuple(record.get("covariates", ()))
+    )
     panel = record.get("panel") and tuple(record["panel"])
     needed = inputs.narrowed(panel)[0] if panel else inputs
     preparations = tuple(
@@ -75,7 +77,9 @@ def unpack_model(record: Record, stored: Arrays, trust: Iterable[Any]) -> Ensemb
     )
     components, bases = [], dict[str, Any]()
     for index, own in enumerate(record["components"]):
-        kept = len(preparations[own.get("preparation", 0)].scaler.columns) - own.get("covariates", 0)
+        kept = len(preparations[own.get("preparation", 0)].scaler.columns) - own.get(
+            "covariates", 0
+        )
         if (digest := own["projection"].get("basis")) and digest not in bases:
             bases[digest] = packing.unpack_basis(arrays[f"bases/{digest}"], kept)
         fitted = packing.unpack_member(own, arrays[f"components/{index}"], bases.__getitem__)
@@ -109,7 +113,9 @@ def _name(index: int) -> str:
 
 
 def _pack_preparation(name: str, preparation: Preparation) -> Arrays:
-    return prefixed(name, vars(preparation.scaler)) | prefixed(f"{name}/view", vars(preparation.view))
+    return prefixed(name, vars(preparation.scaler)) | prefixed(
+        f"{name}/view", vars(preparation.view)
+    )
 
 
 def _unpack_preparation(

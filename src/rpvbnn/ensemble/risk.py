@@ -12,9 +12,13 @@ from rpvbnn.likelihoods import Survival
 RISK_GROUPS = ("low", "middle", "high")
 
 
-def survival_curves(model: Ensemble, prediction: Prediction, times: ArrayLike) -> NDArray[np.float64]:
+def survival_curves(
+    model: Ensemble, prediction: Prediction, times: ArrayLike
+) -> NDArray[np.float64]:
     """Shape (rows, times)."""
-    return model.each(prediction, lambda own, p: cast(Survival, own.likelihood).survival(p[:, 0], times))
+    return model.each(
+        prediction, lambda own, p: cast(Survival, own.likelihood).survival(p[:, 0], times)
+    )
 
 
 def risk_cuts(model: Ensemble) -> NDArray[np.float64]:

@@ -46,15 +46,21 @@ class Reference:
         measured = preparation.measured if preparation.measured.any() else ~preparation.measured
         if len(some) < _LEAST_ROWS or not np.ptp(folds):
             return cls()
-        blocks = [some[block] for block in row_blocks(np.broadcast_to(0.0, (len(some), x.shape[1])))]
-        sizes = sum(np.nansum(abs(only(dense(x[b]), measured)), 0, float) for b in blocks) / len(some)
+        blocks = [
+            some[block] for block in row_blocks(np.broadcast_to(0.0, (len(some), x.shape[1])))
+        ]
+        sizes = sum(np.nansum(abs(only(dense(x[b]), measured)), 0, float) for b in blocks) / len(
+            some
+        )
         levels = np.vstack([_levels(only(dense(x[b]), measured), sizes) for b in blocks])
         distances = np.empty((len(z), 2))
         for fold in np.unique(folds):
             seen = z[folds != fold]
             deviation = np.where(seen.std(0) > 1e-6, seen.std(0), np.inf)
             own = ((z - seen.mean(0)) / deviation).clip(-CLIP, CLIP)
-            distances[folds == fold] = _distances(own[folds == fold], _principal(own[folds != fold]))
+            distances[folds == fold] = _distances(
+                own[folds == fold], _principal(own[folds != fold])
+            )
         return cls(preparation, sizes, _principal(z), np.hstack([levels, distances]))
 
     def reasons(self, x: Matrix, aligned: Sequence[NDArray[np.int64]] = ()) -> NDArray[np.object_]:
@@ -87,7 +93,9 @@ class Reference:
         shift = np.median(found, 0) - np.median(usual, 0)
         deviation = np.subtract(*np.quantile(usual, [0.84, 0.16], axis=0)) / 2
         error = 1.25 * deviation * np.sqrt(1 / len(found) + 1 / len(usual))  # that of medians
-        least = np.maximum(np.maximum(_FILE_ERRORS * error, _FILE_DEVIATIONS * deviation), _FILE_SHIFT)
+        least = np.maximum(
+            np.maximum(_FILE_ERRORS * error, _FILE_DEVIATIONS * deviation), _FILE_SHIFT
+        )
         least[_SPREAD:] = np.maximum(least, 3 * deviation + _LEAST_MARGIN)[_SPREAD:]
         moved = np.abs(shift) > least
         if not moved[_SIZE:].any():
@@ -117,7 +125,9 @@ class Reference:
             rows = dense(x[block])
             z = preparation.apply(rows, np.float64)
             parts.append(
-                np.hstack([_levels(only(rows, measured), self.sizes), _distances(z, self.components)])
+                np.hstack(
+                    [_levels(only(rows, measured), self.sizes), _distances(z, self.components)]
+                )
             )
         return np.vstack(parts)
 
@@ -131,7 +141,9 @@ def _levels(x: NDArray[np.floating], sizes: NDArray[np.float64]) -> NDArray[np.f
     with np.errstate(over="ignore"):
         peaks = np.square(size / (total[:, None] + tiny)).sum(1) * present.sum(1)
     logs = np.log([total + tiny, usual + tiny, np.maximum(peaks, 1)])
-    return np.stack([1 - present.mean(1), total == 0, (logs[0] - logs[1]).clip(-30), logs[2] / 2], 1)
+    return np.stack(
+        [1 - present.mean(1), total == 0, (logs[0] - logs[1]).clip(-30), logs[2] / 2], 1
+    )
 
 
 def _distances(z: NDArray[np.floating], components: NDArray[np.float32]) -> NDArray[np.float64]:

@@ -25,6 +25,8 @@ def remarks(model: Ensemble, rows: Rows, batched: bool) -> list[str]:
         found.append(
             f"{len(alone):,} samples were not aligned, as their batch has under {LEAST_BATCH} rows."
         )
-    if len(alone) and (mismatch := model.reference.mismatch(rows.x[alone[:: 1 + len(alone) // 64]])):
+    if len(alone) and (
+        mismatch := model.reference.mismatch(rows.x[alone[:: 1 + len(alone) // 64]])
+    ):
         found.append(mismatch)
     return found

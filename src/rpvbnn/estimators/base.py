@@ -18,11 +18,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rpvbnn.data.dataset import Dataset, Features
 from rpvbnn.ensemble.effects import effects_table
+from rpvbnn.ensemble.estimates import held_out_scores
 from rpvbnn.ensemble.explanation import explain
 from rpvbnn.ensemble.model import Ensemble, Prediction, Rows
-from rpvbnn.ensemble.estimates import held_out_scores
-from rpvbnn.ensemble.vetting import remarks, unusual
 from rpvbnn.ensemble.storage import load_model, save_model
+from rpvbnn.ensemble.vetting import remarks, unusual
 from rpvbnn.errors import InputError
 from rpvbnn.estimators import parameters
 from rpvbnn.training.problem import Problem
@@ -99,7 +99,11 @@ class RPVBNNEstimator(BaseEstimator):
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: ArrayLike, groups: ArrayLike | None = None, batches: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        batches: ArrayLike | None = None,
     ) -> Self:
         """Rows that share one of `groups`, such as a patient, are held out together.
 
@@ -169,7 +173,9 @@ class RPVBNNEstimator(BaseEstimator):
         trust = [trust] if isinstance(trust, str) or callable(trust) else trust
         ensemble, metadata = load_model(Path(folder).expanduser(), trust)
         if (task := ensemble.likelihood.task) != cls._task:
-            raise InputError(f"The model in {folder} is for {task}: use RPVBNN{_CLASSES[task]}.load.")
+            raise InputError(
+                f"The model in {folder} is for {task}: use RPVBNN{_CLASSES[task]}.load."
+            )
         return cls(**cls._parameters(ensemble, metadata))._adopt(ensemble, metadata)
 
     def __sklearn_tags__(self) -> Tags:

@@ -86,11 +86,15 @@ class RPVBNNClassifier(ClassifierMixin, RPVBNNEstimator):
         class's new rows. With the others they are the likeliest classes up to 1 - `alpha`.
         """
         rows = self._rows(X, batches)
-        return prediction_sets(self._ensemble, self._predict(rows), alpha, self._unusual(rows) != "")
+        return prediction_sets(
+            self._ensemble, self._predict(rows), alpha, self._unusual(rows) != ""
+        )
 
     @classmethod
     def _parameters(cls, ensemble: Ensemble, metadata: Mapping[str, Any]) -> dict[str, Any]:
-        positive = None if ensemble.positive is None else ensemble.classes.tolist()[ensemble.positive]
+        positive = (
+            None if ensemble.positive is None else ensemble.classes.tolist()[ensemble.positive]
+        )
         found = {"class_weight": metadata.get("class_weight"), "positive": positive}
         found |= {"specificity": ensemble.specificity} | super()._parameters(ensemble, metadata)
         if isinstance(found["class_weight"], list):
@@ -107,7 +111,9 @@ class RPVBNNClassifier(ClassifierMixin, RPVBNNEstimator):
                 raise InputError("y mixes text with other types. Convert all labels to text.")
             labels = pd.Series(labels).infer_objects().to_numpy()
         if labels.dtype.kind == "f" and np.isfinite(labels).all() and (labels % 1).any():
-            raise InputError("Unknown label type: y is continuous. Use RPVBNNRegressor for numbers.")
+            raise InputError(
+                "Unknown label type: y is continuous. Use RPVBNNRegressor for numbers."
+            )
         check_classification_targets(labels)
         return labels
 

@@ -39,7 +39,9 @@ class RPVBNNSurvival(RPVBNNEstimator):
         It is NaN past the end of the training rows' follow-up.
         """
         prediction = self._predict(self._rows(X, batches))
-        return survival_curves(self._ensemble, prediction, self.unique_times_ if times is None else times)
+        return survival_curves(
+            self._ensemble, prediction, self.unique_times_ if times is None else times
+        )
 
     def predict_risk_group(self, X: Any, batches: ArrayLike | None = None) -> NDArray[np.str_]:
         """ "low", "middle" or "high", cut where the held-out rows' risks fall into thirds."""

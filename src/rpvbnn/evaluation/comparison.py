@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.likelihoods.class_scores import majority_rate
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.errors import InputError
 from rpvbnn.evaluation.contenders import run_contender
 from rpvbnn.likelihoods.categorical import ClassWeight
+from rpvbnn.likelihoods.class_scores import majority_rate
 from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
 

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset, Features
-from rpvbnn.likelihoods.class_scores import score
+from rpvbnn.ensemble.calibration import prediction_sets
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.errors import InputError
 from rpvbnn.evaluation.baselines import BASELINES
 from rpvbnn.likelihoods.categorical import ClassWeight
+from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.methods import METHODS, method_settings
 from rpvbnn.settings import Settings
 from rpvbnn.training.pipeline import fit_ensemble
@@ -82,20 +83,22 @@ def run_contender(
     if score_train:
         scores["train_accuracy"] = score(predict(train.features), train.labels, classes)["accuracy"]
     if alpha is not None and model is not None:
-        sets = model.predict_set(probabilities, alpha)
+        sets = prediction_sets(model, model.predict(test.features), alpha)
         scores["coverage"] = float((sets & (test.labels[:, None] == classes)).any(1).mean())
         scores["set_size"] = float(sets.sum(1).mean())
     return Outcome(probabilities, classes, scores, seconds, model)
 
 
 def _predictor(model: Ensemble) -> Callable[[Features], NDArray[np.float64]]:
-    return lambda rows: model.predict(rows, model.settings.trainer.accelerator).probabilities
+    return lambda rows: model.predict(rows, model.settings.trainer.accelerator).predictive
 
 
 def _fit_baseline(name: str, problem: Problem) -> Callable[[Features], NDArray[np.float64]]:
-    predict = BASELINES[name](problem.x, problem.targets, problem.settings.seed)
+    predict = BASELINES[name](problem.table().x, problem.targets, problem.settings.seed)
 
     def predict_features(features: Features) -> NDArray[np.float64]:
-        return np.asarray(predict(problem.inputs.scaled(features, np.float32)), dtype=np.float64)
+        return np.asarray(
+            predict(problem.table().apply(problem.inputs.encode(features))), dtype=np.float64
+        )
 
     return predict_features

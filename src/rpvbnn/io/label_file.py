@@ -53,8 +53,8 @@ class LabelFile:
 
     def join(
         self, block: Block, options: ReadOptions, notes: Notes
-    ) -> tuple[str, list[str], list[str] | None]:
-        """The label column's name, and each sample's label and group; '' if it has none."""
+    ) -> tuple[str, list[str], dict[str, list[str]]]:
+        """The label column's name, and each sample's label and asides; '' if it has none."""
         ids = block.ids or []
         if self.count is not None:
             if self.count != len(ids):
@@ -64,7 +64,7 @@ class LabelFile:
                 )
             notes.append("The labels file has no sample ids, so its labels were taken in order.")
             name = self.names[0] if self.names and not self._name_is_a_label() else "class"
-            return name, [*(self.names or []), *self.values[0]][-len(ids) :], None
+            return name, [*(self.names or []), *self.values[0]][-len(ids) :], {}
 
         ids, key = self._keys(block, notes)
         names, texts, values = self.names, self.texts, self.values
@@ -77,8 +77,9 @@ class LabelFile:
             values = [[name, *column] for name, column in zip(names, values, strict=True)]
             names = None
         names = names or [str(at + 1) for at in range(len(texts))]
-        group = find_name(options.group, names, "--group") if options.group else None
-        label = _label_column(names, key, group, options.label, self.dialect.label)
+        places = {flag: find_name(name, names, flag) for flag, name in options.asides.items()}
+        asides = {flag: at for flag, at in places.items() if at is not None}
+        label = _label_column(names, [key, *asides.values()], options.label, self.dialect.label)
         labels = without_unknown(values[label], self.dialect, notes)
         _check_repeats(texts[key], labels)
 
@@ -100,7 +101,7 @@ class LabelFile:
         def pick(column: list[str]) -> list[str]:
             return ["" if row < 0 else column[row] for row in rows]
 
-        return names[label], pick(labels), None if group is None else pick(texts[group])
+        return names[label], pick(labels), {flag: pick(texts[at]) for flag, at in asides.items()}
 
     def _is_mere_number(self, at: int) -> bool:
         """Whether a column may be a row counter or an age, which fit ids only by accident."""
@@ -189,10 +190,8 @@ def _columns(block: Block, dialect: Dialect, options: ReadOptions) -> LabelFile:
     return LabelFile(names, texts, [block.values(at) for at in range(width)])
 
 
-def _label_column(
-    names: list[str], key: int, group: int | None, wanted: str | None, usual: str
-) -> int:
-    others = [at for at in range(len(names)) if at not in (key, group)]
+def _label_column(names: list[str], taken: list[int], wanted: str | None, usual: str) -> int:
+    others = [at for at in range(len(names)) if at not in taken]
     if wanted is not None or (usual and usual in names):
         at = find_column(wanted or usual, names, "--label")
         if at is not None:

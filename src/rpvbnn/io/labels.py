@@ -10,7 +10,7 @@ from rpvbnn.errors import InputError
 from rpvbnn.io.cells import clean_levels
 from rpvbnn.io.dialects.dialect import Dialect, fitting
 from rpvbnn.io.grid import WORD, Block
-from rpvbnn.io.names import examples
+from rpvbnn.io.names import examples, fold
 from rpvbnn.io.notes import Notes
 from rpvbnn.io.vocabulary import is_label_name
 
@@ -41,7 +41,7 @@ def clean_labels(texts: list[str], name: str, notes: Notes) -> pd.Series:
     if len(whole) > _MANY_CLASSES and all(_DECIMAL.fullmatch(level) for level in whole):
         raise InputError(
             f"{name!r} holds measurements, such as {examples(sorted(whole), 2)}, and not classes. "
-            "Name a column of classes with --label."
+            "Add --task regression to predict them, or name a column of classes with --label."
         )
     changes = {text: level for text, level in zip(texts, levels, strict=True) if level}
     if merged := [f"{text} as {level}" for text, level in changes.items() if text != level]:
@@ -50,6 +50,51 @@ def clean_labels(texts: list[str], name: str, notes: Notes) -> pd.Series:
     if 0 < len(lone) < len(whole):
         notes.append(f"Classes with one sample, which may be typing errors: {examples(lone)}.")
     return pd.Series(levels, name=name, dtype=object)
+
+
+def clean_numbers(texts: list[str], name: str, notes: Notes) -> pd.Series:
+    """A numeric outcome, or times."""
+    levels = pd.Series(clean_levels(texts), name=name, dtype=object)
+    numbers = pd.to_numeric(levels, errors="coerce").astype(float)
+    if len(words := levels[levels.notna() & ~np.isfinite(numbers)].unique()):
+        raise InputError(
+            f"{name!r} must hold numbers, but has {examples(words)}. If one stands for no value, "
+            "pass it to --missing; if they are classes, leave --task out."
+        )
+    for level in filter(_PLACEHOLDER.fullmatch, levels[numbers <= -99].unique()):
+        notes.warn(
+            f"{level} is a value of {name!r}. If it stands for none, pass --missing={level}."
+        )
+    return numbers
+
+
+def clean_events(levels: pd.Series, value: str | None, notes: Notes) -> pd.Series:
+    """1 for the event, 0 for a censored time, and NaN. Which is which is never guessed."""
+    keys = levels.map(_event_key, na_action="ignore")
+    present, shown = set(keys.dropna()), examples(sorted(levels.dropna().unique()))
+    if len(present) > 2:
+        raise InputError(
+            f"--event {levels.name!r} must hold two values, for the event and for censoring, but "
+            f"has {len(present)}: {shown}. Recode it, or pass a spelling of none to --missing."
+        )
+    if value is None and not present <= {"0", "1"}:
+        raise InputError(
+            f"--event {levels.name!r} holds {shown}, not 0 and 1. Say which of them is the event "
+            "with --event-value."
+        )
+    if value is not None and len(present) == 2 and _event_key(value) not in present:
+        raise InputError(f"--event-value {value!r} is none of {shown} in {levels.name!r}.")
+    events = (keys == _event_key(value or "1")).astype(float).where(keys.notna())
+    notes.append(
+        f"{levels.name!r} = {value or 1} is the event, in {events.sum():,.0f} samples; "
+        f"{(events == 0).sum():,} are censored (--event-value)."
+    )
+    return events
+
+
+def _event_key(text: str) -> str:
+    key = {"true": "1", "false": "0"}.get(fold(text), fold(text))
+    return str(int(whole[1])) if (whole := _WHOLE.fullmatch(key)) else key
 
 
 def label_advice(block: Block) -> str:

@@ -13,7 +13,9 @@ _FEWEST_ROWS = 8
 _ID_NAME = re.compile(r".*(?<!AC)ID|.*(?i:barcode|accession|(subj|pat|rand|lab)(id|no|num)|subj)")
 
 
-def warn_of_leaks(features: pd.DataFrame, labels: pd.Series | None, notes: Notes) -> None:
+def warn_of_leaks(
+    features: pd.DataFrame, labels: pd.Series | None, notes: Notes, are_classes: bool = True
+) -> None:
     if len(features) < _FEWEST_ROWS:
         return
     numeric = features.select_dtypes("number")
@@ -26,8 +28,9 @@ def warn_of_leaks(features: pd.DataFrame, labels: pd.Series | None, notes: Notes
     if labels is None:
         return
     classes = pd.factorize(labels)[0]
-    copies = list(numeric.columns[_copies(numbers, classes)])
-    if texts.shape[1]:
+    found = _copies(numbers, classes) if are_classes else _in_step(numbers, labels.to_numpy(float))
+    copies = list(numeric.columns[found])
+    if are_classes and texts.shape[1]:
         codes = np.column_stack([pd.factorize(column)[0] for _, column in texts.items()])
         copies += list(texts.columns[_copies(np.where(codes < 0, np.nan, codes), classes)])
     if copies:
@@ -58,6 +61,15 @@ def _copies(numbers: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
     # Among thousands of genotypes and a dozen samples, some agree with the label by luck.
     return columns[is_copy & (bdtr(mixed, pairs, by_chance) * len(few) < 0.02)]
+
+
+def _in_step(numbers: np.ndarray, outcome: np.ndarray) -> np.ndarray:
+    """The columns that only rise, or only fall, with a numeric outcome: it in another unit."""
+    order = np.argsort(outcome)[: np.isfinite(outcome).sum()]
+    steps = np.sign(np.diff(numbers[order], axis=0))[np.diff(outcome[order]) > 0]
+    if len(steps) < 2 * _FEWEST_ROWS:
+        return np.array([], dtype=np.intp)
+    return np.flatnonzero(np.abs(np.nansum(steps, axis=0)) > 0.95 * len(steps))
 
 
 def _neighbours(numbers: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

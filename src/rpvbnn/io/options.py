@@ -8,6 +8,7 @@ from rpvbnn.errors import InputError
 SAMPLES_IN_ROWS = "samples-in-rows"
 GENES_IN_ROWS = "genes-in-rows"
 NO_DIALECT = "none"
+TASKS = ("classification", "regression", "survival")
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 
 _LISTS = ("drop", "categorical", "missing")
@@ -22,6 +23,11 @@ class ReadOptions:
         label: The column of the labels, or their row when genes are in rows.
         labels: A second file with the labels: a table joined on sample id, or a CLS file.
         group: The column or row of patient ids, in either file.
+        batch: That of the cohort, site or run, in either file.
+        task: "classification", "regression" or "survival".
+        time: For survival, the column of the times, in place of `label`.
+        event: The column that says whether each time ended in the event.
+        event_value: The value there that means the event, unless that is 1 or true.
         dialect: The tool that wrote the table, or "none" for a plain table.
         orientation: "samples-in-rows" or "genes-in-rows".
         separator: One character, or "tab", "semicolon", "comma", "pipe" or "space".
@@ -41,6 +47,11 @@ class ReadOptions:
     label: str | None = None
     labels: str | None = None
     group: str | None = None
+    batch: str | None = None
+    task: str | None = None
+    time: str | None = None
+    event: str | None = None
+    event_value: str | None = None
     dialect: str | None = None
     orientation: str | None = None
     separator: str | None = None
@@ -59,6 +70,7 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for field in fields(self):
             object.__setattr__(self, field.name, _plain(field.name, getattr(self, field.name)))
+        self._settle_task()
         if self.orientation not in (None, SAMPLES_IN_ROWS, GENES_IN_ROWS):
             raise InputError(
                 f"--orientation must be {SAMPLES_IN_ROWS} or {GENES_IN_ROWS}, "
@@ -82,6 +94,27 @@ class ReadOptions:
                 raise InputError(
                     f"--encoding {self.encoding!r} is not known. Try utf-8, utf-16 or cp1252."
                 ) from None
+
+    @property
+    def asides(self) -> dict[str, str]:
+        """The columns beside the label that are no features, by their flags."""
+        named = {"--group": self.group, "--batch": self.batch, "--event": self.event}
+        return {flag: name for flag, name in named.items() if name is not None}
+
+    def _settle_task(self) -> None:
+        """The times are read as the label."""
+        survival = self.task == "survival" or (self.time, self.event) != (None, None)
+        if self.task not in (None, *TASKS):
+            raise InputError(f"--task must be one of {', '.join(TASKS)}, not {self.task!r}.")
+        if survival and (None in (self.time, self.event) or self.task not in (None, "survival")):
+            raise InputError("Survival takes both --time and --event, and no other --task.")
+        if survival and self.label not in (None, self.time):
+            raise InputError("--time and --event are the outcome, so leave --label out.")
+        if self.event_value is not None and not survival:
+            raise InputError("--event-value is for --event, which is not given.")
+        if survival:
+            object.__setattr__(self, "task", "survival")
+            object.__setattr__(self, "label", self.time)
 
 
 def _plain(name: str, value: object) -> object:

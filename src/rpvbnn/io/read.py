@@ -20,7 +20,13 @@ from rpvbnn.io.dialects.long import refuse_long
 from rpvbnn.io.dialects.rows import read_block
 from rpvbnn.io.grid import Block
 from rpvbnn.io.label_file import LabelFile, read_label_file
-from rpvbnn.io.labels import clean_labels, label_advice, without_unknown
+from rpvbnn.io.labels import (
+    clean_events,
+    clean_labels,
+    clean_numbers,
+    label_advice,
+    without_unknown,
+)
 from rpvbnn.io.layout.features import build_features
 from rpvbnn.io.layout.identifiers import needed_columns, take_ids
 from rpvbnn.io.layout.orientation import Clues, orient
@@ -74,14 +80,14 @@ def read_table(
             refuse_long(block)
         if dialect.alleles and known is not None and block.names:
             block = count_alleles_alike(block, known, notes)
-        features, labels, groups = _separate(block, dialect, label_file, clues, options, notes)
+        features, labels, asides = _separate(block, dialect, label_file, clues, options, notes)
         if labels is None:
             _report_no_labels(block, options, need_labels, clues, notes)
-        if groups is None and options.dialect != NO_DIALECT:
-            groups = _patients(features.ids or [], dialect, notes)
-        table = _assemble(features, labels, groups, options, need_labels, known, notes)
+        if "--group" not in asides and options.dialect != NO_DIALECT:
+            asides |= _patients(features.ids or [], dialect, notes)
+        table = _assemble(features, labels, asides, options, need_labels, known, notes)
         if known is None:
-            warn_of_leaks(table.features, table.labels, notes)
+            warn_of_leaks(table.features, table.labels, notes, table.task == "classification")
     return replace(table, notes=tuple(notes), dialect=dialect.name or None, left_out=notes.left_out)
 
 
@@ -108,8 +114,8 @@ def _separate(
     clues: Clues,
     options: ReadOptions,
     notes: Notes,
-) -> tuple[Block, _Column | None, _Column | None]:
-    """The features with their ids, the labels and the groups."""
+) -> tuple[Block, _Column | None, dict[str, _Column]]:
+    """The features with their ids, the labels, and the asides by their flags."""
     taken: list[int] = []
     wanted = block.label if options.label is None else options.label
     labels = _take(block, wanted, "--label", taken, by_number=label_file is None)
@@ -118,10 +124,14 @@ def _separate(
         labels = usual if usual and 1 < len(set(usual.texts) - {""}) <= _MOST_CLASSES else None
     if labels:
         labels = labels._replace(texts=without_unknown(labels.texts, dialect, notes))
-    groups = _take(block, options.group, "--group", taken, by_number=label_file is None)
+    found = {
+        flag: _take(block, name, flag, taken, by_number=label_file is None)
+        for flag, name in options.asides.items()
+    }
+    asides = {flag: column for flag, column in found.items() if column}
     if labels and label_file is None and options.label is None:
         notes.append(f"The labels are in {labels.name!r} (--label).")
-    used = [column.name for column in (labels, groups) if column]
+    used = [column.name for column in (labels, *asides.values()) if column]
     unused = [name for name in block.annotations if name not in used]
     notes.leave_out("Annotations of the samples that are not features", unused)
     if others := not_features(block, dialect, options, notes):
@@ -141,36 +151,35 @@ def _separate(
             raise unknown_name(text, header + ids, "--drop")
 
     if label_file is not None:
-        name, label_texts, group_texts = label_file.join(block, options, notes)
+        name, label_texts, aside_texts = label_file.join(block, options, notes)
         # A copy of the labels among the features would give the answer away.
         copy = None if labels else find_name(name, block.names or [], "--label")
         if copy is not None or labels:
             notes.append(f"The table's own {name!r} was left out in favour of the labels file.")
             block = block.without([] if copy is None else [copy])
         labels = _Column(name, label_texts)
-        if group_texts:
-            groups = _Column(str(options.group), group_texts)
-    if options.group is not None and not groups:
-        raise unknown_name(options.group, [*block.annotations, *header], "--group")
-    return block, labels, groups
+        asides |= {flag: _Column(options.asides[flag], own) for flag, own in aside_texts.items()}
+    for flag in options.asides.keys() - asides.keys():
+        raise unknown_name(options.asides[flag], [*block.annotations, *header], flag)
+    return block, labels, asides
 
 
-def _patients(ids: list[str], dialect: Dialect, notes: Notes) -> _Column | None:
+def _patients(ids: list[str], dialect: Dialect, notes: Notes) -> dict[str, _Column]:
     """Groups of the samples whose barcodes name one patient, or that a tool lists twice."""
     patients = [patient_of(text) for text in ids]
     if not all(ids) or len(set(patients)) in (1, len(ids if dialect.name else set(ids))):
-        return None
+        return {}
     notes.append(
         f"The {len(ids):,} samples' ids name {len(set(patients)):,} patients. A patient's samples "
         "form a group, and are held out together (--group)."
     )
-    return _Column("patient", patients)
+    return {"--group": _Column("patient", patients)}
 
 
 def _assemble(
     block: Block,
     labels: _Column | None,
-    groups: _Column | None,
+    asides: dict[str, _Column],
     options: ReadOptions,
     need_labels: bool,
     known: Sequence[str] | None,
@@ -183,8 +192,8 @@ def _assemble(
     index = pd.Index([text or str(row + 1) for row, text in enumerate(ids)], name="sample")
     keep = np.array([fold(text) not in dropped for text in ids])
     unlabelled = np.zeros(len(ids), dtype=bool)
-    if labels:
-        unlabelled = keep & np.array([level is None for level in clean_levels(labels.texts)])
+    for column in filter(None, (labels, asides.get("--event"))):
+        unlabelled |= keep & np.array([level is None for level in clean_levels(column.texts)])
     fate = "were left out" if need_labels else "would be left out of a fit"
     notes.leave_out(f"Samples without a label ({unlabelled.sum()}) {fate}", index[unlabelled])
     rows = np.flatnonzero(keep & ~unlabelled if need_labels else keep)
@@ -193,23 +202,27 @@ def _assemble(
 
     index = index[rows]
     block = replace(block, body=block.body.select(rows=rows))
-    label_series = group_series = None
-    if labels:
-        label_series = clean_labels([labels.texts[row] for row in rows], labels.name, notes)
-        label_series.index = index
-    if groups:
-        levels = clean_levels([groups.texts[row] for row in rows])
-        group_series = pd.Series(levels, index=index, name=groups.name, dtype=object)
-        if need_labels and None in levels:
+    outcome, task, series = None, options.task or "classification", {}
+    for flag, column in asides.items():
+        levels = clean_levels([column.texts[row] for row in rows])
+        series[flag] = pd.Series(levels, index=index, name=column.name, dtype=object)
+        if (need_labels or flag == "--batch") and None in levels:
             raise InputError(
-                f"Sample {index[levels.index(None)]!r} has no value in --group {options.group!r}. "
+                f"Sample {index[levels.index(None)]!r} has no value in {flag} {column.name!r}. "
                 "Fill it in, or leave the sample out with --drop."
             )
-    features = build_features(block, index, options, known, notes)
+    if labels:
+        texts = ["" if unlabelled[row] else labels.texts[row] for row in rows]
+        clean = clean_labels if task == "classification" else clean_numbers
+        outcome = clean(texts, labels.name, notes).set_axis(index)
+    events = series.get("--event")
     return Table(
-        features,
-        label_series,
-        group_series,
+        build_features(block, index, options, known, notes),
+        outcome,
+        series.get("--group"),
+        batches=series.get("--batch"),
+        events=None if events is None else clean_events(events, options.event_value, notes),
+        task=task,
         orientation=str(block.orientation),
         unlabelled_rows=int(unlabelled.sum()),
         named=block.names is not None,

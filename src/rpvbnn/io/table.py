@@ -22,6 +22,9 @@ class Table:
         unlabelled_rows: How many samples had no label, whether kept or left out.
         named: Whether the file named its features. If not, they are called x1, x2, ...
         dialect: The tool that wrote the file, if it is one that the reader knows.
+        batches: Cohorts, sites or runs on the same index.
+        events: For survival, 1 or 0 on the same index; `labels` are then the times.
+        task: What kind of outcome the labels are. Beyond classes, they are floats.
         left_out: The names of all rows and columns that were not read, by the reason.
     """
 
@@ -34,10 +37,14 @@ class Table:
     named: bool = True
     dialect: str | None = None
     left_out: dict[str, list[str]] = field(default_factory=dict)
+    batches: pd.Series | None = None
+    events: pd.Series | None = None
+    task: str = "classification"
 
     def summary(self) -> dict[str, Any]:
         """The table's shape, classes and notes, ready for JSON."""
-        counts = {} if self.labels is None else self.labels.value_counts().sort_index().to_dict()
+        classes = self.labels if self.task == "classification" else None
+        counts = {} if classes is None else classes.value_counts().sort_index().to_dict()
         return {
             "n_samples": self.features.shape[0],
             "n_features": self.features.shape[1],
@@ -51,4 +58,7 @@ class Table:
             "notes": list(self.notes),
             "dialect": self.dialect,
             "left_out": self.left_out,
+            "task": self.task,
+            "n_batches": None if self.batches is None else int(self.batches.nunique()),
+            "n_events": None if self.events is None else int(self.events.sum()),
         }

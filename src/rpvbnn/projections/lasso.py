@@ -32,6 +32,8 @@ def entry_order(guide: Guide, count: int) -> NDArray[np.int64]:
     steps = min(math.ceil(count / targets.shape[1]) + 1, len(columns))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        paths = [lars_path_gram(t @ x, gram, n_samples=len(x), max_iter=steps)[1] for t in targets.T]
+        paths = [
+            lars_path_gram(t @ x, gram, n_samples=len(x), max_iter=steps)[1] for t in targets.T
+        ]
     turns = [path[step] for step in range(steps) for path in paths if step < len(path)]
     return columns[list(dict.fromkeys([*turns, *range(len(columns))]))[:count]]

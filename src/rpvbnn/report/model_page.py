@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.likelihoods.class_scores import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.likelihoods.class_scores import majority_rate, score
 from rpvbnn.report.page import Section, Tile, render_page
 from rpvbnn.report.prediction_panels import Outcomes, prediction_panels
 from rpvbnn.report.search_panels import dimension_panel, feature_panel, member_panels
@@ -111,9 +111,9 @@ def _outcomes(
     """The most honest predictions at hand, and the number of rows that they stand for."""
     held_out = model.findings.held_out
     if test is None and held_out is not None:
-        count, labels = len(held_out.labels), model.classes[held_out.labels]
+        count, labels = len(held_out.labels), held_out.labels
         names = np.arange(1, count + 1) if train is None else sample_names(train)
-        return Outcomes(held_out.probabilities, model.classes, labels, names, _HELD_OUT), count
+        return Outcomes(held_out.predictive, model.classes, labels, names, _HELD_OUT), count
     rows, kind = (train, _TRAINING) if test is None else (test, _TEST)
     if rows is None:
         return None
@@ -122,12 +122,12 @@ def _outcomes(
         if count > (affordable := _affordable_rows(model)):
             chosen = np.sort(generator("report").permutation(count)[:affordable])
             rows, names = rows.take(chosen), names[chosen]
-        probabilities = model.predict(rows.features).probabilities
+        probabilities = model.predict(rows.features).predictive
     return Outcomes(probabilities, model.classes, rows.labels, names, kind), count
 
 
 def _affordable_rows(model: Ensemble) -> int:
-    features = len(model.preprocessor.columns)
+    features = len(model.preparations[0].scaler.columns)
     # An activation costs as much as some tens of multiplications.
     activations = 50 * model.settings.model.hidden * model.settings.model.depth
     work = sum(

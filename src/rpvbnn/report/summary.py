@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from rpvbnn.ensemble.convergence import late_rise, leaders
-from rpvbnn.likelihoods.class_scores import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.likelihoods.class_scores import majority_rate
 
 SCORE_TITLES = {
     "accuracy": "Accuracy",
@@ -46,8 +46,11 @@ def caveats(model: Ensemble) -> list[str]:
     """What a reader must know before trusting the fit."""
     findings = model.findings
     found = [_NO_SIGNAL] if findings.signal_found is False else []
-    screened = len(model.preprocessor.columns) < len(model.schema.sources)
-    if screened and findings.held_out is not None:
+    if (
+        model.settings.preprocess.screen
+        and not model.settings.weighting.isolate
+        and findings.held_out is not None
+    ):
         found.append(_SCREENED)
     if diverged := findings.members["diverged"].sum():
         found.append(
@@ -109,5 +112,5 @@ def _held_out_scores(model: Ensemble) -> dict[str, float | None] | None:
     held_out = model.findings.held_out
     if held_out is None:
         return None
-    scores = score(held_out.probabilities, held_out.labels, np.arange(len(model.classes)))
+    scores = model.likelihood.scores(held_out.predictive, held_out.labels)
     return scores | {"majority_rate": majority_rate(held_out.labels)}

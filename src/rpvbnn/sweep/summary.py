@@ -12,8 +12,8 @@ from scipy.special import bdtrc
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.splits import Splits
 from rpvbnn.ensemble.convergence import leaders
-from rpvbnn.likelihoods.class_scores import majority_rate, score
 from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.likelihoods.class_scores import majority_rate, score
 from rpvbnn.projections.families import LEARNT
 from rpvbnn.report.summary import caveats, model_summary
 from rpvbnn.sweep import provenance
@@ -89,7 +89,7 @@ def describe(summary: dict[str, Any], folder: Path) -> str:
 
 def _scores(model: Ensemble, rows: Dataset, most: int) -> dict[str, Any]:
     rows = rows if len(rows) <= most else rows.take(np.linspace(0, len(rows) - 1, most).astype(int))
-    predicted = model.predict(rows.features, model.settings.trainer.accelerator).probabilities
+    predicted = model.predict(rows.features, model.settings.trainer.accelerator).predictive
     return {**score(predicted, rows.labels, model.classes), "rows": len(rows)}
 
 

@@ -131,7 +131,7 @@ class Sweep:
         finally:
             self._failures += runner.failures
         self._signals.stop_if_signalled()
-        tested = model.predict(data.test.features, model.settings.trainer.accelerator).probabilities
+        tested = model.predict(data.test.features, model.settings.trainer.accelerator).predictive
         summary = summarise(model, data, tested, manifest, runner, time.monotonic() - self.began)
         write_outputs(folder, model, data, tested, summary)
         self.summaries[name] = summary

@@ -45,7 +45,9 @@ class Influence:
     def effects(self) -> Effects:
         problem, sources = self._problem, self._schema.sources
         table = problem.tables.whole(problem.main_view)
-        sizes, p_values = (a[np.argsort(table.sources)] for a in one_feature_tests(table.x, problem.targets))
+        sizes, p_values = (
+            a[np.argsort(table.sources)] for a in one_feature_tests(table.x, problem.targets)
+        )
         # The level that differs most stands for a text column, and pays for the others.
         columns = pd.Series(p_values.round(12)).groupby(sources).idxmin().to_numpy()
         tests, slopes = np.maximum(np.bincount(sources) - 1, 1), self._slopes.T[columns]
@@ -69,4 +71,6 @@ class Influence:
                 projections.append(model[member].fitted.projection)
                 gradients.append(model[member].weight * model[member].scale * gradient)
         if projections:
-            self._slopes[:, table.sources] += mean_slopes(projections, gradients, len(units)) * units
+            self._slopes[:, table.sources] += (
+                mean_slopes(projections, gradients, len(units)) * units
+            )

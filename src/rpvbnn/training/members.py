@@ -94,7 +94,10 @@ def _bytes(problem: Problem, member: Member, padded: bool) -> int:
 
 
 def _fits(
-    problem: Problem, members: Sequence[Member], resume: Mapping[Member, Checkpoint], lightning: bool
+    problem: Problem,
+    members: Sequence[Member],
+    resume: Mapping[Member, Checkpoint],
+    lightning: bool,
 ) -> Iterable[Fit]:
     if is_stock(problem) and not (lightning or resume or problem.validation):
         architecture, initial = problem.architecture(members[0]), []

@@ -18,7 +18,9 @@ from rpvbnn.training.module import ProjectionModule
 from rpvbnn.training.problem import Problem
 
 
-def try_parts(problem: Problem, members: Sequence[Member]) -> tuple[list[str], dict[str, list[str]]]:
+def try_parts(
+    problem: Problem, members: Sequence[Member]
+) -> tuple[list[str], dict[str, list[str]]]:
     """Raises if one cannot work. Returns notes, and by their reason the keys that it leaves idle."""
     settings = problem.settings
     if (target := settings.model.extras.get(parts.TARGET)) is not None:

@@ -29,7 +29,9 @@ def members_at(problem: Problem, dim: int, replicate: int = 0) -> list[Member]:
             f"The identity projection keeps all {problem.features} features; "
             "leave projection.dim unset."
         )
-    return _over_folds(problem, [Member(1, f, dim, replicate, view=view) for view, f in _kinds(problem)])
+    return _over_folds(
+        problem, [Member(1, f, dim, replicate, view=view) for view, f in _kinds(problem)]
+    )
 
 
 def first_stage(problem: Problem, replicate: int = 0) -> list[Member]:

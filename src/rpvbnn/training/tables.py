@@ -28,7 +28,9 @@ class Table:
     preparation: Preparation
     x: NDArray[np.float32]  # (rows, features + covariates)
     covariates: int
-    columns: NDArray[np.int64] | None = None  # the encoded ones that `preparation` reads, if not all
+    columns: NDArray[np.int64] | None = (
+        None  # the encoded ones that `preparation` reads, if not all
+    )
     guides: dict[int | None, Guide] = field(default_factory=dict)
     tensors: dict[torch.device, torch.Tensor] = field(default_factory=dict)
 
@@ -81,7 +83,10 @@ class Tables:
             )
         if len(kinds) == 1:
             return (kinds[0].name,)
-        middle, chosen = max(x.shape[1] - _COMPARED_FEATURES, 0) // 2, dict[str, NDArray[np.float32]]()
+        middle, chosen = (
+            max(x.shape[1] - _COMPARED_FEATURES, 0) // 2,
+            dict[str, NDArray[np.float32]](),
+        )
         x = x[:, middle : middle + _COMPARED_FEATURES]
         for kind in kinds:
             z = Preparation.learn(x, kind, np.ones(x.shape[1], bool), self.settings.preprocess)[1]

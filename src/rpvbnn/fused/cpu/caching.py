@@ -11,8 +11,8 @@ import numba
 from numba.core.caching import FunctionCache
 
 from rpvbnn.fused.cpu.scalar import OPTIONS
-from rpvbnn.fused.schedule import BETA_1, BETA_2
 from rpvbnn.fused.engine import COMPILED
+from rpvbnn.fused.schedule import BETA_1, BETA_2
 from rpvbnn.likelihoods.gaussian import PRIOR_ROWS, PRIOR_SQUARES
 from rpvbnn.likelihoods.survival import STEEPEST
 from rpvbnn.nn.noise import ANGLE_BITS, MIX_1, MIX_2, RADIUS_BITS

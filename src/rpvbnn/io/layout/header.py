@@ -184,7 +184,9 @@ def _is_header(grid: Grid, options: ReadOptions, known: Sequence[str] | None) ->
         return False  # the first of the model's features, which run down the first column
     if not (first == NUMBER).any():
         return True
-    named = {fold(name) for name in (options.label, options.group, options.id_column) if name}
+    named = {
+        fold(name) for name in (options.label, options.id_column, *options.asides.values()) if name
+    }
     words = np.flatnonzero(first == WORD).tolist()
     if any(fold(texts[at]) in named or is_id_name(texts[at]) for at in words):
         return True

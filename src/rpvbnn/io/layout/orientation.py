@@ -95,7 +95,7 @@ def _genes_are_in_rows(
         if not names and width != len(clues.features) == height:
             return True, "there is a row for each of the model's features"
 
-    for flag, wanted in ("--label", options.label), ("--group", options.group):
+    for flag, wanted in ("--label", options.label), *options.asides.items():
         if wanted is None:
             continue
         at = find_name(wanted, names, flag)
@@ -189,7 +189,7 @@ def _transpose(
         if len(row_names) > 1:
             notes.append(f"Column {block.title(at)} names the genes (--id-column).")
         # A row of labels may have its name in another of the leading columns.
-        wanted = {fold(name) for name in (options.label, options.group) if name}
+        wanted = {fold(name) for name in (options.label, *options.asides.values()) if name}
         for texts in row_names.values():
             for row, text in enumerate(texts if texts is not row_names[at] else ()):
                 if fold(text) in wanted and not names[row]:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rpvbnn.ensemble.members import Checkpoint, FittedMember, Member
+from rpvbnn.fused.schedule import Schedule
 from rpvbnn.nn.architecture import sample_outputs
 from rpvbnn.nn.elbo import Elbo
 from rpvbnn.nn.noise import HELD_OUT_DRAWS
-from rpvbnn.fused.schedule import Schedule
 from rpvbnn.nn.posterior import Posterior, pad_stack
 from rpvbnn.projections.basis import project_all
 from rpvbnn.training.batches import Rows
@@ -173,7 +173,9 @@ class Fit(ABC):
         for view in dict.fromkeys(member.view for member in self.members):
             own = [index for index, member in enumerate(self.members) if member.view == view]
             x = rows_of(self.problem.table(self.members[own[0]]))
-            inputs |= zip(own, project_all((self.initial[i].projection for i in own), x), strict=True)
+            inputs |= zip(
+                own, project_all((self.initial[i].projection for i in own), x), strict=True
+            )
         return [inputs[index] for index in range(len(self.members))]
 
     def _validate(self, module: "VariationalModule | None") -> dict[str, NDArray[np.float64]]:
