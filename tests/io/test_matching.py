@@ -132,6 +132,21 @@ def test_a_patients_samples_share_the_label_and_form_a_group(read):
     assert list(table.groups) == [name[:12] for name in ids]
 
 
+def test_normal_tissue_with_its_patients_label_gets_a_warning(read):
+    ids = ["TCGA-ZZ-Q001-01A", "TCGA-ZZ-Q002-01A", "TCGA-ZZ-Q001-11A"]
+    notes = read(genes(ids), labels="patient,y\nTCGA-ZZ-Q002,b\nTCGA-ZZ-Q001,a\n").notes
+    assert f"normal tissue (1) got their patient's label: {ids[2]!r}" in " ".join(notes)
+    own = "sample,y\n" + "".join(f"{name[:15]},{name[13:15]}\n" for name in ids)
+    assert "normal tissue" not in " ".join(read(genes(ids), labels=own).notes)
+
+
+@pytest.mark.parametrize("group", [None, "PATIENT_ID"])
+def test_patients_that_recur_in_the_labels_file_get_a_warning(read, group):
+    labels = "id,PATIENT_ID,y\n" + "".join(f"s{at},p{at // 2},{at % 2}\n" for at in range(6))
+    table = read(genes([f"s{at}" for at in range(6)]), labels=labels, label="y", group=group)
+    assert ("Pass --group 'PATIENT_ID'" in " ".join(table.notes)) == (group is None)
+
+
 def test_few_matches_stop_the_read_and_show_samples_of_both_files(read):
     text = genes([f"run {at}x" for at in range(20)])
     rows = "".join(f"{at},P{at},{at % 2}\n" for at in range(20))

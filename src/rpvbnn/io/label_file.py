@@ -17,9 +17,10 @@ from rpvbnn.io.names import examples, find_column, find_name, fold
 from rpvbnn.io.notes import Notes
 from rpvbnn.io.options import GENES_IN_ROWS, NO_DIALECT, ReadOptions
 from rpvbnn.io.source import read_bytes, to_utf8
-from rpvbnn.io.vocabulary import is_id_name, is_label_name
+from rpvbnn.io.vocabulary import is_id_name, is_label_name, is_patient_name
 
 _CLS = re.compile(rb"\s*(?:\d+[ \t]+\d+[ \t]+1\s+#|#numeric)")
+_NORMAL = re.compile(r"(?i)(TCGA|TARGET)\W\w\w\W\w+\W1\d")  # the sample types 10 to 19
 _FAM_HEADER = b"FID IID PAT MAT SEX PHENOTYPE\n"
 
 
@@ -100,6 +101,11 @@ class LabelFile:
         def pick(column: list[str]) -> list[str]:
             return ["" if row < 0 else column[row] for row in rows]
 
+        _warn_of_normals(ids, pick(texts[key]), notes)
+        if options.group is None:
+            for at, name in enumerate(names):
+                if at not in (key, label) and is_patient_name(name):
+                    _warn_of_shared_patients(name, pick(texts[at]), notes)
         return names[label], pick(labels), None if group is None else pick(texts[group])
 
     def _is_mere_number(self, at: int) -> bool:
@@ -206,6 +212,27 @@ def _label_column(
         f"The labels file has {problem}. Choose one with --label: "
         f"{examples([names[at] for at in others], 10)}."
     )
+
+
+def _warn_of_normals(ids: list[str], keys: list[str], notes: Notes) -> None:
+    pairs = zip(ids, keys, strict=True)
+    normals = [
+        text for text, key in pairs if key and _NORMAL.match(text) and not _NORMAL.match(key)
+    ]
+    if normals:
+        notes.warn(
+            f"Samples of normal tissue ({len(normals)}) got their patient's label: "
+            f"{examples(normals)}. Leave them out with --drop, or label each sample."
+        )
+
+
+def _warn_of_shared_patients(name: str, patients: list[str], notes: Notes) -> None:
+    known = list(filter(None, patients))
+    if 2 < len(set(known)) < len(known):
+        notes.warn(
+            f"Some samples share their {name!r}. Pass --group {name!r} to hold them out together, "
+            "or the estimates will flatter the model."
+        )
 
 
 def _is_numeric(texts: list[str]) -> bool:

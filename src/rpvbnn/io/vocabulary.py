@@ -11,6 +11,7 @@ _SAMPLE = re.compile(
     r"(id|name|no|nr|number|code)?|barcode|caseid|geoaccession|gsm|iid|rid|ptid|mrn"
     r"|u?subjid|randsid|eid"
 )
+_PATIENT = re.compile(r"(host)?(patient|subject|participant|donor|individual)(id|no|number|code)?")
 _GENE = re.compile(
     r"(gene|probe|probeset|feature|protein|transcript|entrez(gene)?|ensembl(gene)?|hugo|hgnc|otu)s?"
     r"(id|name|symbol|accession(number)?)?|symbol|idref"
@@ -39,6 +40,10 @@ def is_label_name(name: str) -> bool:
 def is_sample_name(name: str) -> bool:
     """Whether a column of this name identifies samples or patients."""
     return bool(_SAMPLE.fullmatch(_key(name)))
+
+
+def is_patient_name(name: str) -> bool:
+    return bool(_PATIENT.fullmatch(_key(name)))
 
 
 def is_gene_name(name: str) -> bool:

@@ -27,7 +27,6 @@ _JSON = re.compile(rb'\s*\{\s*"')
 # What Finder adds to an archive, and what QIIME 2 keeps beside its data.
 _NOT_DATA = re.compile(r".*/|(.*/)?(\.|__MACOSX/).*|[-0-9a-f]{36}/(?!data/).*")
 _NOT_TABLES = {
-    (b"7z\xbc\xaf", b"Rar!\x1a"): "an archive other than ZIP",
     (b"\x80\x04\x95", b"\x80\x05\x95"): "a pickle",
     (b"\x93NUMPY",): "a single NumPy array",
     (b"%PDF",): "a PDF document",
