@@ -19,8 +19,8 @@ from rpvbnn.nn.noise import seeded
 from rpvbnn.projections.layer import ProjectionLayer
 from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
-from rpvbnn.training.batches import TrainingBatches
 from rpvbnn.training.hyperparameters import check_handed_on, describe, restore
+from rpvbnn.training.loaders import TrainingBatches
 from rpvbnn.training.variational import VariationalModule
 
 _DEFAULT = Settings()

@@ -20,7 +20,8 @@ from rpvbnn.nn.elbo import Elbo, final_elbos
 from rpvbnn.nn.linear import bayes_layers, is_sampled
 from rpvbnn.nn.noise import HELD_OUT_DRAWS, PREDICTION_DRAWS
 from rpvbnn.settings import ElboSettings
-from rpvbnn.training.batches import Batch, checked, count_rows
+from rpvbnn.training.batches import Batch
+from rpvbnn.training.loaders import checked, count_rows
 
 
 class VariationalModule(pl.LightningModule):
