@@ -19,14 +19,25 @@ class Labelled:
 def read_labelled(args: argparse.Namespace) -> Labelled:
     table = read_table(args.file, read_options(args), need_labels=True)
     data, summary = to_dataset(table), table.summary()
-    classes = ", ".join(f"{name} ({count:,})" for name, count in summary["classes"].items())
     features = f"{summary['n_features']:,} feature{'s' * (summary['n_features'] > 1)}"
-    groups = "" if table.groups is None else f" in {summary['n_groups']:,} groups"
+    units = [
+        f"{count:,} {name}"
+        for name in ("groups", "batches")
+        if (count := summary[f"n_{name}"]) is not None
+    ]
+    within = f" in {' and '.join(units)}," if len(units) > 1 else "".join(f" in {u}" for u in units)
     missing = f" Missing cells, imputed: {summary['missing_cells']:,}." * bool(
         summary["missing_cells"]
     )
-    description = (
-        f"Read {len(data):,} samples{groups} and {features}. "
-        f"Classes of {summary['label']!r}: {classes}.{missing}"
-    )
+    description = f"Read {len(data):,} samples{within} and {features}. {_outcome(table)}{missing}"
     return Labelled(table, data, description)
+
+
+def _outcome(table: Table) -> str:
+    assert table.labels is not None
+    name, values = repr(str(table.labels.name)), table.labels
+    if table.task == "classification":
+        counts = values.value_counts().sort_index().items()
+        return f"Classes of {name}: {', '.join(f'{label} ({n:,})' for label, n in counts)}."
+    events = "" if table.events is None else f", with {table.events.sum():,.0f} events"
+    return f"{name} runs from {values.min():g} to {values.max():g}{events}."
