@@ -56,10 +56,10 @@ $(BIN)/python:
 	$(BIN)/python -c "import rpvbnn; rpvbnn.RPVBNNClassifier(max_epochs=1).fit([[0], [1]], [0, 1])"
 	@touch $@
 
-TESTED := dev,docs,joblib,slurm,tensorboard,optuna,anndata,biom,r
+TESTED := dev,docs,joblib,slurm,tensorboard,optuna,anndata,biom,r,survival
 .venv/.dev: EXTRAS := $(TESTED)
 .venv/.all: EXTRAS := $(TESTED),ray,bench
-.venv/.bench: EXTRAS := bench
+.venv/.bench: EXTRAS := bench,survival
 .venv/.dev .venv/.all .venv/.bench: .venv/.base
 	$(INSTALL) '.[$(EXTRAS)]'
 	@touch $@

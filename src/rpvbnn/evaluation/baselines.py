@@ -1,4 +1,4 @@
-"""The usual classifiers. Each maps scaled training rows to a function that gives probabilities."""
+"""The usual peers for each task. Each maps scaled training rows to a function that predicts."""
 
 from collections.abc import Callable
 
@@ -7,14 +7,17 @@ from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    RandomForestRegressor,
 )
 from threadpoolctl import ThreadpoolController
 
 from rpvbnn.ensemble.targets import Targets
-from rpvbnn.evaluation.logistic import Matrix, Predictor, lasso, ridge
+from rpvbnn.evaluation import logistic, regression, survival
+from rpvbnn.evaluation.linear import Matrix, Predictor
 
 _OPENMP = ThreadpoolController().select(user_api="openmp")
 _THREADED_CELLS = 5_000_000
+_MOST_TRIED = 500
 
 
 def forest(x: Matrix, targets: Targets, seed: int) -> Predictor:
@@ -22,6 +25,15 @@ def forest(x: Matrix, targets: Targets, seed: int) -> Predictor:
     model.fit(x, targets.labels, targets.row_weights)
     # Threads would add the trees' votes in a varying order.
     return model.set_params(n_jobs=1).predict_proba
+
+
+def regression_forest(x: Matrix, targets: Targets, seed: int) -> Predictor:
+    """A split tries a third of the features, as is usual, but at most a few hundred."""
+    tried = min(max(x.shape[1] // 3, 1), _MOST_TRIED)
+    model = RandomForestRegressor(
+        300, max_features=tried, min_samples_leaf=2, n_jobs=-1, random_state=seed
+    )
+    return model.fit(x, targets.labels).set_params(n_jobs=1).predict
 
 
 def boosting(x: Matrix, targets: Targets, seed: int) -> Predictor:
@@ -43,9 +55,18 @@ def boosting(x: Matrix, targets: Targets, seed: int) -> Predictor:
     return on_few_threads(model.predict_proba)
 
 
-BASELINES: dict[str, Callable[[Matrix, Targets, int], Predictor]] = {
-    "ridge": ridge,
-    "lasso": lasso,
-    "forest": forest,
-    "boosting": boosting,
+BASELINES: dict[str, dict[str, Callable[[Matrix, Targets, int], Predictor]]] = {
+    "classification": {
+        "ridge": logistic.ridge,
+        "lasso": logistic.lasso,
+        "forest": forest,
+        "boosting": boosting,
+    },
+    "regression": {
+        "ridge": regression.ridge,
+        "lasso": regression.lasso,
+        "pls": regression.pls,
+        "forest": regression_forest,
+    },
+    "survival": {"ridge": survival.ridge, "lasso": survival.lasso, "forest": survival.forest},
 }

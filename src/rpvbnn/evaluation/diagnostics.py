@@ -74,6 +74,9 @@ def _jackknife(
 
 
 def _scores(outcomes: Outcomes) -> Scores:
+    if (splits := outcomes.splits) is not None and np.ptp(splits):
+        parts = [_scores(outcomes.take(splits == split)) for split in np.unique(splits)]
+        return pd.DataFrame(parts, dtype=float).mean().to_dict()
     if isinstance(outcomes.likelihood, Categorical):
         with np.errstate(invalid="ignore", divide="ignore"):
             return dict(_class_scores(outcomes))

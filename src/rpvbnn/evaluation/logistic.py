@@ -1,7 +1,6 @@
 """Ridge and lasso logistic regression, with the penalty chosen by cross-validation."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +15,8 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from threadpoolctl import threadpool_limits
 
 from rpvbnn.ensemble.targets import Targets
+from rpvbnn.evaluation.linear import Matrix, Predictor, in_row_span
 from rpvbnn.seeds import generator
-
-Matrix = NDArray[np.floating]
-Predictor = Callable[[Matrix], Matrix]
 
 # Values of C, in units of the least at which the fit begins to move.
 _RIDGE_CS, _LASSO_CS = np.geomspace(1, 1e7, 11), np.geomspace(1, 1e3, 8)
@@ -31,12 +28,7 @@ _L1: dict[str, Any] = {"penalty": "l1"} if LogisticRegression().penalty == "l2" 
 
 def ridge(x: Matrix, targets: Targets, seed: int) -> Predictor:
     cs, model = _RIDGE_CS * 10 / max(np.linalg.norm(x) ** 2, 1), LogisticRegression(max_iter=300)
-    if len(x) >= x.shape[1]:
-        return _tuned(model, cs, x.astype(np.float64), targets, seed)
-    # The solution lies in the span of the rows, so nothing is lost by fitting it there.
-    span = np.linalg.qr(x.T.astype(np.float64))[0]
-    predict = _tuned(model, cs, x @ span, targets, seed)
-    return lambda rows: predict(rows @ span)
+    return in_row_span(lambda narrow: _tuned(model, cs, narrow, targets, seed), x)
 
 
 def lasso(x: Matrix, targets: Targets, seed: int) -> Predictor:

@@ -23,6 +23,7 @@ class Outcomes:
     kind: str  # such as "test rows"
     decided: NDArray[np.int64] | None = None  # (rows,): each row's class, if not its likeliest
     positive: int | None = None  # the class that the user named so
+    splits: NDArray[np.int64] | None = None  # (rows,): if given, scores are means over these
 
     @classmethod
     def held_out(cls, model: Ensemble, samples: NDArray[Any] | None = None) -> Self | None:
