@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from rpvbnn.data.blocks import column_blocks
@@ -93,7 +92,7 @@ class FeatureRanks(View):
 
     name = "rank"
 
-    knots: NDArray[np.float32]  # (features, quantiles), ascending
+    knots: NDArray[np.float32]  # (quantiles, features)
     totals: NDArray[np.float64]  # (features,) or (0,): see `_levelled`
 
     @classmethod
@@ -101,21 +100,20 @@ class FeatureRanks(View):
         counts = not by_feature and x.shape[1] >= MANY_FEATURES and Logarithms.suits(x)
         totals = _totals(x) if counts else np.empty(0)
         levelled, shares = _levelled(x, totals), (np.arange(_KNOTS) + 0.5) / _KNOTS
-        knots = np.empty((x.shape[1], _KNOTS), dtype=np.float32)
+        knots = np.empty((_KNOTS, x.shape[1]), dtype=np.float32)
         for block in column_blocks(x):
             ordered = np.sort(levelled[:, block].T.astype(np.float32, order="C"))
             places = (shares * (~np.isnan(ordered)).sum(1, keepdims=True)).astype(np.intp)
-            knots[block] = np.nan_to_num(np.take_along_axis(ordered, places, axis=1))
+            knots[:, block] = np.nan_to_num(np.take_along_axis(ordered, places, axis=1)).T
         return cls(knots, totals)
 
     def apply(self, x: Values) -> Values:
-        values = torch.from_numpy(_levelled(x, self.totals).T.astype(np.float32, order="C"))
-        knots = torch.tensor(self.knots)
-        below, through = (
-            torch.searchsorted(knots, values, right=right, out_int32=True)
-            for right in (False, True)
-        )
-        return (below + through).float().masked_fill_(values.isnan(), np.nan).numpy().T
+        values = _levelled(x, self.totals).astype(np.float32)
+        ranks = np.zeros(x.shape, dtype=np.uint8)
+        for knot in self.knots:  # with so few, counting is faster than searching
+            ranks += (values > knot).view(np.uint8)
+            ranks += (values >= knot).view(np.uint8)
+        return np.where(np.isnan(values), values, ranks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,11 +132,17 @@ class SampleRanks(View):
         return x.shape[1] > 1
 
     def apply(self, x: Values) -> Values:
-        from scipy.stats import rankdata
-
-        missing = np.isnan(x)
-        ranks = rankdata(np.where(missing, np.inf, x), axis=1) - 0.5
-        return np.where(missing, np.nan, ranks / np.maximum((~missing).sum(1, keepdims=True), 1))
+        # Several times as fast as SciPy's rankdata, which sorts stably.
+        missing, ranks = np.isnan(x), np.empty(x.shape, dtype=np.float32)
+        for row, absent, own in zip(x, missing, ranks, strict=True):
+            values = np.where(absent, np.inf, row)
+            order = values.argsort()
+            ordered = values[order]
+            edges = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
+            present = max(len(row) - np.count_nonzero(absent), 1)
+            own[order] = ((edges[:-1] + edges[1:]) / (2 * present)).repeat(edges[1:] - edges[:-1])
+        ranks[missing] = np.nan
+        return ranks
 
 
 @dataclass(frozen=True, eq=False)

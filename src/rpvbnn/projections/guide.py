@@ -13,6 +13,9 @@ from rpvbnn.projections.basis import Basis
 
 Result = TypeVar("Result")
 
+# A basis has the first number of directions, unless a member asks for more.
+USUAL_DIRECTIONS, MOST_DIRECTIONS = 256, 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Guide:
@@ -25,6 +28,7 @@ class Guide:
     likelihood: Likelihood
     raw_units: NDArray[np.float64]  # (features,): multiplying by these undoes the scaling
     seed: int
+    most_directions: int = USUAL_DIRECTIONS
     _memo: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -39,6 +43,8 @@ class Guide:
         """Shape (rows, columns)."""
         if isinstance(columns, slice):
             return self._table[self._rows, columns]
+        if np.array_equal(columns, np.arange(self.features)):
+            return self._table[self._rows]
         return self._table.take(columns, axis=1)[self._rows]
 
     def once(self, function: Callable[["Guide"], Result]) -> Result:

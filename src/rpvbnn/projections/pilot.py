@@ -22,7 +22,7 @@ _TRAINER = TrainerSettings(
 )
 # Among many inputs only the full KL switches the idle ones off; among few it prunes too much.
 _BROAD_KL, _SHORTLIST_KL, _COMPONENT_KL = 1.0, 0.5, 0.2
-_BROAD_INPUTS, _FEW_INPUTS = 500, 32
+_BROAD_INPUTS, _MOST_INPUTS, _FEW_INPUTS = 500, 1000, 32
 
 
 def sparse(guide: Guide) -> Basis:
@@ -62,7 +62,7 @@ def _marginal_scores(guide: Guide) -> NDArray[np.float64]:
 def _broad_pilot(guide: Guide) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Its columns (inputs,) and its gradients (k, inputs)."""
     # Effects that show only jointly need many rows a feature, so screening loses few of them.
-    count = max(_BROAD_INPUTS, len(guide.labels))
+    count = min(max(_BROAD_INPUTS, len(guide.labels)), _MOST_INPUTS)
     columns = np.sort(strongest(guide.once(_marginal_scores), count))
     return columns, _fit_pilot(guide, guide.take(columns), _BROAD_KL)
 

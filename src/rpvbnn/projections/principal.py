@@ -5,15 +5,16 @@ from numpy.typing import NDArray
 
 from rpvbnn.projections.basis import Basis
 from rpvbnn.projections.guide import Guide, separation, strongest
+from rpvbnn.seeds import generator
 
-# These bound a basis's memory on very wide or very long tables.
-_MOST_FEATURES = 25_000
-_MOST_DIRECTIONS = 1024
+# These bound a basis's time and memory on very wide or very long tables.
+_MOST_FEATURES, _MOST_CELLS, _FEATURES_ANYWAY = 25_000, 12_000_000, 2500
+_LARGEST_EXACT = 1200  # of a Gram matrix; past that, the directions are found by random sketching
 
 
 def principal(guide: Guide) -> Basis:
     """Every scaled feature counts the same, as in ridge regression."""
-    columns = np.sort(strongest(guide.raw_units, _MOST_FEATURES))
+    columns = _shortlist(guide, guide.raw_units)
     return _weighted_directions(guide, columns, np.ones(len(columns)))
 
 
@@ -29,7 +30,7 @@ def supervised(guide: Guide) -> Basis:
 
 def ridge(guide: Guide) -> Basis:
     """Features count by their squared ridge coefficients, which discount what others explain."""
-    columns = np.sort(strongest(guide.once(separation), _MOST_FEATURES))
+    columns = _shortlist(guide, guide.once(separation))
     x = guide.take(columns)
     x -= x.mean(0)
     targets = guide.likelihood.regressands(guide.labels)
@@ -47,30 +48,55 @@ def _weighted_directions(
 ) -> Basis:
     """The principal directions of `columns`, each multiplied by its weight."""
     weights = (weights / max(weights.max(), 1e-300)).astype(np.float32)
-    x = guide.take(columns) * weights
-    x -= x.mean(0)
+    x = guide.take(columns)
+    mean = x.mean(0)
+    x -= mean
+    x *= weights
+    values, directions = _leading(x, guide.most_directions, guide.seed)
+    factors = damping(values, float(np.vdot(x, x)) / min(x.shape))
+    directions *= (_signs(directions) * factors[:, None]).astype(np.float32)
+    directions *= weights
+    variances = (values * factors**2 / len(x)).astype(np.float32)
+    return Basis(guide.features, columns, directions, directions @ mean, variances)
+
+
+def _leading(
+    x: NDArray[np.float32], most: int, seed: int
+) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
+    """The greatest eigenvalues (rank,) of xᵀx, and their eigenvectors (rank, columns)."""
+    if min(x.shape) > max(_LARGEST_EXACT, 2 * most):
+        # Halko et al. (2011): the rows' span is narrowed to that of a few of their combinations.
+        span = generator(seed, "sketch").standard_normal((x.shape[1], most + 32), np.float32)
+        span = np.linalg.qr(x @ (x.T @ np.linalg.qr(x @ span)[0]))[0]
+        x = span.T @ x
     wide = len(x) < x.shape[1]
     values, vectors = np.linalg.eigh((x @ x.T if wide else x.T @ x).astype(np.float64))
-    rank = np.clip((values > 1e-6 * values[-1]).sum(), 1, _MOST_DIRECTIONS)
-    leading = vectors[:, ::-1][:, :rank].T
+    rank = np.clip((values > 1e-6 * values[-1]).sum(), 1, most)
+    values, vectors = values[::-1][:rank].clip(0), vectors[:, ::-1][:, :rank].T
     if wide:
-        lengths = np.sqrt(np.maximum(values[::-1][:rank, None], 1e-12))
-        leading = (leading / lengths).astype(np.float32) @ x
-    return guide.basis(columns, oriented(leading) * damping(values[::-1])[:rank, None] * weights)
+        return values, (vectors / np.sqrt(values.clip(1e-12))[:, None]).astype(np.float32) @ x
+    return values, vectors.astype(np.float32, order="C")
 
 
-def damping(variances: NDArray[np.float64]) -> NDArray[np.float64]:
+def damping(variances: NDArray[np.float64], mean: float) -> NDArray[np.float64]:
     """Factors that level the few huge components, which would drown the rest, and no others."""
-    variances = np.maximum(variances, 1e-12)
-    return (1 + variances / variances.mean()) ** -0.5
+    return (1 + variances / max(mean, 1e-12)) ** -0.5
 
 
 def oriented(directions: NDArray[np.floating]) -> NDArray[np.floating]:
     """Make each row's largest entry positive; an eigenvector's sign differs between machines."""
-    largest = np.take_along_axis(directions, np.abs(directions).argmax(1)[:, None], axis=1)
-    return directions * np.sign(largest)
+    return directions * _signs(directions)
+
+
+def _signs(directions: NDArray[np.floating]) -> NDArray[np.int64]:
+    return np.where(directions.max(1) >= -directions.min(1), 1, -1)[:, None]
 
 
 def _by_weight(guide: Guide, weights: NDArray[np.float64]) -> Basis:
-    columns = np.sort(strongest(weights, _MOST_FEATURES))
+    columns = _shortlist(guide, weights)
     return _weighted_directions(guide, columns, weights[columns])
+
+
+def _shortlist(guide: Guide, scores: NDArray[np.float64]) -> NDArray[np.int64]:
+    count = min(max(_MOST_CELLS // len(guide.labels), _FEATURES_ANYWAY), _MOST_FEATURES)
+    return np.arange(len(scores)) if count >= len(scores) else np.sort(strongest(scores, count))

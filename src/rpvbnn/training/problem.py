@@ -123,7 +123,7 @@ class Problem:
 
     def projection(self, member: Member) -> Projection:
         seed = derive_seed(member.seed(self.settings.seed), "projection")
-        guide = self.tables.guide(self.table(member), member.fold)
+        guide = self._guide(member)
         made = make_projection(member.family, member.dim, guide, self.settings.projection, seed)
         return WithCovariates(made, self.covariates) if self.covariates else made
 
@@ -132,8 +132,7 @@ class Problem:
         needs: dict[Guide, set[str]] = {}
         for member in members:
             if member.family in LEARNT:
-                guide = self.tables.guide(self.table(member), member.fold)
-                needs.setdefault(guide, set()).add(member.family)
+                needs.setdefault(self._guide(member), set()).add(member.family)
         map_in_threads(lambda g: [g.once(LEARNT[name].learn) for name in needs[g]], list(needs))
 
     def aligned(self) -> Self | None:
@@ -154,6 +153,9 @@ class Problem:
         twin.tables = Tables(inputs, twin.encoded, self.targets, twin.settings)
         twin.validation, twin.families = None, ("principal", "linear")
         return twin
+
+    def _guide(self, member: Member) -> Guide:
+        return self.tables.guide(self.table(member), member.fold, member.dim)
 
     def _aligned_tables(self) -> Tables:
         assert self.batches is not None

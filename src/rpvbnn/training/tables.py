@@ -14,7 +14,7 @@ from rpvbnn.data.preparation import VIEW_ROWS, Preparation, only
 from rpvbnn.data.views import VIEWS
 from rpvbnn.ensemble.targets import Targets
 from rpvbnn.errors import InputError
-from rpvbnn.projections.guide import Guide, strongest
+from rpvbnn.projections.guide import MOST_DIRECTIONS, USUAL_DIRECTIONS, Guide, strongest
 from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
 
@@ -31,7 +31,7 @@ class Table:
     columns: NDArray[np.int64] | None = (
         None  # the encoded ones that `preparation` reads, if not all
     )
-    guides: dict[int | None, Guide] = field(default_factory=dict)
+    guides: dict[tuple[int | None, int], Guide] = field(default_factory=dict)
     tensors: dict[torch.device, torch.Tensor] = field(default_factory=dict)
 
     @property
@@ -127,11 +127,12 @@ class Tables:
             kept[fold] = whole.keeping(np.sort(strongest(scores, screen)))
         return kept[fold]
 
-    def guide(self, table: Table, fold: int | None) -> Guide:
-        if fold not in table.guides:
+    def guide(self, table: Table, fold: int | None, dim: int = 1) -> Guide:
+        most = USUAL_DIRECTIONS if dim <= USUAL_DIRECTIONS else MOST_DIRECTIONS
+        if (fold, most) not in table.guides:
             targets, features = self.targets, table.x.shape[1] - table.covariates
             rows, factor = np.flatnonzero(targets.folds != fold), table.preparation.scaler.factor
-            table.guides[fold] = Guide(
+            table.guides[fold, most] = Guide(
                 table.x[:, :features],
                 rows,
                 targets.labels[rows],
@@ -139,8 +140,9 @@ class Tables:
                 targets.likelihood,
                 np.divide(1, factor, out=np.zeros_like(factor), where=factor > 0)[:features],
                 derive_seed(self.settings.seed, "guide", fold),
+                most,
             )
-        return table.guides[fold]
+        return table.guides[fold, most]
 
     def release(self) -> None:
         """Free what can be computed again."""

@@ -5,7 +5,6 @@ arithmetic is spent on padding.
 """
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -57,18 +56,12 @@ class CpuEngine(Engine):
         return out, kernels.evaluate(*self._arguments(member), rows, draws.start, out)
 
     def _arguments(self, member: int) -> tuple[Any, ...]:
-        data, network, state = self._members[member]
-        layers = network[0]
-        # Four spare rows hold the labels, weights and softmax sums of a block.
-        block = (layers[:, 1:].max() + 4) * min(kernels.BLOCK_ROWS, self.schedule.rows)
-        capacity = layers[1:, 1:].prod(1).max(initial=block)  # or a later layer's transpose
-        buffers = np.empty((kernels.BUFFERS, len(state[0])), dtype=np.float32)
-        work = np.empty((len(layers) + 1, 2, capacity), dtype=np.float32)
-        return data, network, state, (buffers, work)
+        *arguments, (buffers, work) = self._members[member]
+        return *arguments, (np.empty(buffers, np.float32), np.empty(work, np.float32))
 
     @cached_property
     def _members(self) -> list[tuple[Any, ...]]:
-        """Each member's (data, network, state); the state is a view of the stack's tensors."""
+        """Each one's data, network, state (a view of the stack's) and shapes of scratch space."""
         stack, layout = self.stack, self.stack.layout
         labels = self.rows.labels.float().reshape(self.schedule.rows, -1).contiguous().numpy()
         outcome = (labels, self.rows.weights.numpy(), COMPILED["cpu"].index(type(self.likelihood)))
@@ -76,13 +69,19 @@ class CpuEngine(Engine):
         members = []
         for member, (dim, seed) in enumerate(zip(stack.dims, stack.seeds.tolist(), strict=True)):
             data = (self.rows.inputs[member].contiguous().numpy(), *outcome)
+            layers = np.array([(one.start, one.inputs, one.outputs) for one in layout.layers(dim)])
             network = (
-                np.array([astuple(layer) for layer in layout.layers(dim)]),
+                layers,
                 ACTIVATIONS.index(layout.activation),
                 seed,
                 (layout.prior_std(dim) ** -2).astype(np.float32),
                 layout.learn_input_prior,
             )
-            state = tuple(tensor[member, : layout.size(dim)] for tensor in tensors)
-            members.append((data, network, state))
+            size = layout.size(dim)
+            state = tuple(tensor[member, :size] for tensor in tensors)
+            # Four spare rows hold the labels, weights and softmax sums of a block.
+            block = (layers[:, 1:].max() + 4) * min(kernels.BLOCK_ROWS, self.schedule.rows)
+            capacity = layers[1:, 1:].prod(1).max(initial=block)  # or a later layer's transpose
+            scratch = (kernels.BUFFERS, size), (len(layers) + 1, 2, int(capacity))
+            members.append((data, network, state, scratch))
         return members
