@@ -9,4 +9,5 @@ hydra:
         address: local
       remote:
         num_cpus: 1
-        num_gpus: 0
+        # null: 1 if the cluster has GPUs and trainer.accelerator allows them.
+        num_gpus: null

@@ -1,6 +1,6 @@
 # @package _global_
-# Read with hydra/launcher=submitit_local. All shards start at once.
-shards: 2
+# Read with hydra/launcher=submitit_local. All shards start at once: two, or one for each GPU.
+shards: null
 
 hydra:
   launcher:

@@ -1,5 +1,5 @@
 # @package _global_
-# Read with hydra/launcher=submitit_slurm.
+# Read with hydra/launcher=submitit_slurm. trainer.accelerator=gpu asks for a GPU for each job.
 shards: 8
 
 hydra:

@@ -1,16 +1,63 @@
 """From the name of an accelerator to a torch device."""
 
+import logging
+import os
+import re
+from functools import cache
+
 import torch
 
 from rpvbnn.errors import InputError
+
+log = logging.getLogger(__name__)
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def resolve_device(accelerator: str) -> torch.device:
     """`auto` is the current CUDA device, if any. Apple's MPS lacks the float64 that ELBOs need."""
     if accelerator not in ("auto", "cpu", "gpu", "cuda"):
         raise InputError(f"The accelerator must be auto, cpu, gpu or cuda; got {accelerator!r}.")
+    reason, cure = "PyTorch sees none", "Set the accelerator to cpu."
     if accelerator != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
+        index = torch.cuda.current_device()
+        if not (reason := _why_undrivable(index)):
+            return torch.device("cuda", index)
+        cure = f"Install a build for it, or name another card in {VISIBLE}."
+        if accelerator == "auto":
+            say_once(f"Using the CPU, as {reason}. {cure}")
     if accelerator in ("gpu", "cuda"):
-        raise InputError("A GPU was asked for, but PyTorch sees none. Set the accelerator to cpu.")
+        raise InputError(f"A GPU was asked for, but {reason}. {cure}")
     return torch.device("cpu")
+
+
+def usable_gpus(accelerator: str) -> list[str]:
+    """This machine's, by the names that CUDA_VISIBLE_DEVICES takes."""
+    if accelerator == "cpu" or not torch.cuda.is_available():
+        return []
+    count, given = torch.cuda.device_count(), os.environ.get(VISIBLE)
+    names = given.split(",") if given else [str(index) for index in range(count)]
+    return [name.strip() for index, name in enumerate(names[:count]) if not _why_undrivable(index)]
+
+
+def _why_undrivable(index: int) -> str:
+    """Torch calls a card available even if it has no kernels for it, and then each one fails."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)(a?)", " ".join(torch.cuda.get_arch_list()))
+    card = torch.cuda.get_device_capability(index)
+    for kind, major, minor, exact in built:
+        own = int(major), int(minor)
+        # Binary code runs on later cards of its generation, and PTX on any later card.
+        if own == card or (own < card and not exact and (kind == "compute" or own[0] == card[0])):
+            return ""
+    if not built:  # not NVIDIA's
+        return ""
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} "
+        f"(compute capability {card[0]}.{card[1]})"
+    )
+
+
+@cache
+def say_once(message: str) -> None:
+    """Of where work runs, which every fit and stage would find anew."""
+    log.warning(message)

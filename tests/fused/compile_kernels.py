@@ -53,4 +53,6 @@ def compile_kernels(capability, dim, hidden, depth, classes, activation, samples
 
 if __name__ == "__main__":
     compiled = compile_kernels(*(int(a) if a.isdigit() else a for a in sys.argv[1:]))
+    strides = [k.src.signature.get("source_stride") for k in compiled]
+    assert set(strides) == {"i64", None}, "a member's rows can pass 2³¹ floats"
     json.dump([(k.name, k.metadata.shared, k.asm["ptx"]) for k in compiled], sys.stdout)

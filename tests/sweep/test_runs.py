@@ -32,7 +32,7 @@ def test_a_finished_folder_agrees_with_itself(whole):
         assert stage["leaders_told_apart"] == (gap > 2 * error)
 
     data, (model, _) = load_data({"name": "simulate4"}, 0), load_model(whole.folder / "model")
-    predicted = model.predict(data.test.features).probabilities.argmax(1)
+    predicted = model.predict(data.test.features).predictive.argmax(1)
     assert summary["test"]["accuracy"] == (predicted == data.test.labels).mean()
     assert summary["provenance"]["data_hash"] == data.hash
     assert summary["complete"]
@@ -58,7 +58,7 @@ def test_a_plain_run_is_the_pipeline_in_memory(method, run):
     model, _ = load_model(run.folder / "model")
     pd.testing.assert_frame_equal(model.findings.members, expected.findings.members)
     np.testing.assert_allclose(
-        *(m.predict(data.test.features).probabilities for m in (model, expected)), atol=1e-12
+        *(m.predict(data.test.features).predictive for m in (model, expected)), atol=1e-12
     )
 
 

@@ -41,7 +41,7 @@ def test_a_study_has_a_row_for_each_setting_and_repeats_exactly(runs, capsys):
         load_model(group.folder / "model")[0],
     )
     for part, rows in (("train", data.train), ("val", data.validation), ("test", data.test)):
-        scores = score(model.predict(rows.features).probabilities, rows.labels, model.classes)
+        scores = score(model.predict(rows.features).predictive, rows.labels, model.classes)
         assert group.summary[part] == pytest.approx(scores | {"rows": len(rows)})
     assert [len(data.train), len(data.validation)] == [168, 42]
 

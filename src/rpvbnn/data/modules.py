@@ -4,7 +4,7 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from rpvbnn.data import images
 from rpvbnn.data.blocks import dense
+from rpvbnn.data.copies import describe_copies, find_copies
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.inputs import Inputs
 from rpvbnn.data.labelled import to_dataset
@@ -24,7 +25,7 @@ from rpvbnn.data.simulations import simulate
 from rpvbnn.data.splits import TEST_SIZE, Source, Splits
 from rpvbnn.errors import AbsentDataError, InputError
 from rpvbnn.io import ReadOptions, read_table
-from rpvbnn.likelihoods import Categorical
+from rpvbnn.likelihoods import TASKS, Categorical, Likelihood
 from rpvbnn.settings import PreprocessSettings
 
 READ_OPTIONS = tuple(field.name for field in fields(ReadOptions))
@@ -44,7 +45,7 @@ class RowsDataModule(pl.LightningDataModule, ABC):
     Args:
         test_size: The share of rows for testing, unless the set has its own.
         val_size: The share of the training rows for validation.
-        split_seed: Draws both, stratified by class, with any groups kept whole.
+        split_seed: Draws both, stratified by the outcome, with any groups kept whole.
         batch_size: That of the loaders; by default all rows.
         scaling: As the setting `preprocess.scaling`.
     """
@@ -81,7 +82,14 @@ class RowsDataModule(pl.LightningDataModule, ABC):
     @property
     def classes(self) -> int:
         """Their number. y counts them from 0, in sorted order."""
-        return len(self._prepared[0].classes)
+        if not isinstance(self.likelihood, Categorical):
+            raise InputError(f"{self.likelihood.task} has no classes; use the likelihood instead.")
+        return len(self.likelihood.classes)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """That of the training rows, which encodes y. `ProjectionModule` takes it for any task."""
+        return self._prepared[0]
 
     def train_dataloader(self) -> Any:
         return self._loader(self.splits.train, shuffle=self.batch_size is not None)
@@ -93,9 +101,9 @@ class RowsDataModule(pl.LightningDataModule, ABC):
         return self._loader(self.splits.test)
 
     @cached_property
-    def _prepared(self) -> tuple[Categorical, Inputs, Preprocessor]:
+    def _prepared(self) -> tuple[Likelihood, Inputs, Preprocessor]:
         train = self.splits.train
-        likelihood = Categorical.learn(train.labels, None)[0]
+        likelihood = TASKS[train.task].learn(train.labels, None)[0]
         inputs, settings = Inputs.learn(train.features), PreprocessSettings(scaling=self.scaling)
         return likelihood, inputs, Preprocessor.learn(inputs.encode(train.features), settings)
 
@@ -181,17 +189,23 @@ class TableData(RowsDataModule):
     Args:
         path: The file.
         name: Which of the paper's tables it is, if any.
+        isolate: Without groups, find rows that are copies, and keep each set on one side.
         **options: The options for reading it, such as `label`, and those of `RowsDataModule`.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None = None, name: str = "file", **options: Any
+        self,
+        path: str | os.PathLike[str] | None = None,
+        name: str = "file",
+        *,
+        isolate: bool = True,
+        **options: Any,
     ) -> None:
         self._reading = {key: options.pop(key) for key in READ_OPTIONS if key in options}
         super().__init__(**options)
         if path is None:
             raise InputError(f"data={name} needs data.path, the table to read.")
-        self.name, self.path = name, Path(path).expanduser()
+        self.name, self.path, self.isolate = name, Path(path).expanduser(), isolate
 
     def read(self) -> Source:
         if not self.path.exists():
@@ -201,7 +215,11 @@ class TableData(RowsDataModule):
             rows = to_dataset(table)
         except InputError as error:
             raise InputError(_with_config_keys(str(error))) from error
-        return Source(rows, notes=tuple(map(_with_config_keys, table.notes)))
+        notes = tuple(map(_with_config_keys, table.notes))
+        if self.isolate and rows.groups is None and (found := find_copies(rows)) is not None:
+            warning = describe_copies(found, rows.names)
+            return Source(replace(rows, groups=found), notes=notes, warnings=(warning,))
+        return Source(rows, notes=notes)
 
 
 def _with_config_keys(message: str) -> str:

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
+from rpvbnn.data.blocks import dense, row_blocks
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.errors import InputError
 from rpvbnn.seeds import derive_seed
 
 TEST_SIZE = 0.3
 
-_CELLS_HASHED_AT_ONCE = 1 << 22
+_STRATA = {"classification": "class", "regression": "ranges of the outcome", "survival": "event"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,7 @@ class Source:
     notes: tuple[str, ...] = ()  # on how it was read
     # A simulation's last bits vary with the processor, so its recipe stands for its values.
     recipe: str | None = None
+    warnings: tuple[str, ...] = ()  # notes that the terminal shows too
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Splits:
     notes: tuple[str, ...]
     hash: str  # of all rows
     train_hash: str
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, source: Source, test_size: Any, val_size: Any, seed: int) -> Self:
@@ -46,23 +48,28 @@ class Splits:
         if test is None:
             train, test = train.split(_share("test_size", test_size), seed % 2**32)
             count = f"{len(test)} of {len(source.rows)} rows"
-            notes += (f"{count} were set aside for testing, stratified by class.",)
+            notes += (f"{count} were set aside for testing, stratified by {_STRATA[train.task]}.",)
+            if train.batches is not None:
+                notes += ("They come from the training batches, and each is predicted alone.",)
         if val_size and validation is not None:
             raise InputError("This data has validation rows of its own. Leave data.val_size unset.")
         if val_size:
             share = _share("val_size", val_size)
             train, validation = train.split(share, derive_seed(seed, "validation"), "validation")
             notes += (f"{len(validation)} training rows were set aside for validation.",)
-        if validation is not None and (strangers := set(validation.labels) - set(train.labels)):
-            raise InputError(
-                f"The class {min(strangers)} is among the validation rows, but not the training "
-                "rows. Use a smaller data.val_size or another seed."
-            )
+        if validation is not None and train.task == "classification":
+            for stranger in sorted(set(validation.labels) - set(train.labels)):
+                raise InputError(
+                    f"The class {stranger} is among the validation rows, but not the training "
+                    "rows. Use a smaller data.val_size or another seed."
+                )
         hashes = [
             _hash(rows, source.recipe) for rows in (train, test, validation) if rows is not None
         ]
         whole = hashlib.sha256("".join(hashes).encode()).hexdigest()
-        return cls(train, validation, test, notes, whole, hashes[0])
+        return cls(
+            train, validation, test, notes + source.warnings, whole, hashes[0], source.warnings
+        )
 
 
 def _share(key: str, value: Any) -> float:
@@ -75,11 +82,14 @@ def _hash(rows: Dataset, recipe: str | None) -> str:
     table = rows.features
     groups = None if rows.groups is None else rows.groups.tolist()
     described = [recipe, table.shape, rows.labels.tolist(), groups]
+    # Only where they are given, so that the hashes in the first release's folders still hold.
+    if rows.batches is not None or rows.task != "classification":
+        described += [rows.task, None if rows.batches is None else rows.batches.tolist()]
     if isinstance(table, pd.DataFrame):
         described += [list(table.columns), table.select_dtypes(exclude="number").to_dict("list")]
         table = table.select_dtypes("number").to_numpy()
     digest = hashlib.sha256(json.dumps(described, default=str).encode())
     if recipe is None:
-        for block in np.array_split(table, 1 + table.size // _CELLS_HASHED_AT_ONCE):
-            digest.update(block.tobytes())
+        for block in row_blocks(table):
+            digest.update(dense(table[block]).tobytes())
     return digest.hexdigest()

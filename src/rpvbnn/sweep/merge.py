@@ -10,7 +10,8 @@ from rpvbnn.sweep.folder.manifest import Manifest, read_groups, read_manifest
 from rpvbnn.sweep.folder.store import Store
 from rpvbnn.sweep.hydra.search import sweep_on
 from rpvbnn.sweep.overrides import REFIT_WIDTH, WEIGHING_KEYS, changed_groups
-from rpvbnn.training.checks import announce, check_parts
+from rpvbnn.sweep.workspace import check_group
+from rpvbnn.training.checks import announce
 
 
 def average_folders(
@@ -30,8 +31,8 @@ def average_folders(
         with sweep_on(root, groups, config, allow_missing) as sweep:
             notes = []
             for manifest in groups.values():
-                problem = sweep.workspace.prepare(manifest.config, manifest.data_hash)[1]
-                notes += check_parts(problem, manifest.members)
+                prepared = sweep.workspace.prepare(manifest.config, manifest.data_hash)
+                notes += check_group(*prepared, manifest.members)
             announce(notes)
             with sweep.opened(new=not in_place):
                 for folder in [] if in_place else folders:
@@ -73,4 +74,5 @@ def _merged(folders: Sequence[Path]) -> Manifest:
     families = (family for m in manifests for family in m.config["projection"]["families"])
     config["projection"]["families"] = list(dict.fromkeys(families))
     members = sorted({m for manifest in manifests for m in manifest.members}, key=lambda m: m.order)
-    return replace(first, config=config, members=members, single=first.single and len(members) == 1)
+    single = first.single and len(members) == 1
+    return replace(first, config=config, members=members, single=single, inherited=False)

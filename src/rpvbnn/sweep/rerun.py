@@ -9,12 +9,13 @@ from typing import Any
 from rpvbnn.errors import InputError
 from rpvbnn.settings import flatten
 from rpvbnn.sweep import provenance
-from rpvbnn.sweep.folder.manifest import Manifest, read_groups
+from rpvbnn.sweep.folder.manifest import Manifest, migrated, read_groups
 from rpvbnn.sweep.folder.outputs import read_summary, scores_by_part
+from rpvbnn.sweep.hydra.placement import runs_elsewhere
 from rpvbnn.sweep.hydra.search import sweep_on
 from rpvbnn.sweep.overrides import changed_groups
-from rpvbnn.sweep.workspace import Workspace
-from rpvbnn.training.checks import announce, check_parts
+from rpvbnn.sweep.workspace import Workspace, check_group
+from rpvbnn.training.checks import announce
 
 
 def rerun_folder(folder: Path, out: Path | None, overrides: list[str]) -> None:
@@ -25,12 +26,14 @@ def rerun_folder(folder: Path, out: Path | None, overrides: list[str]) -> None:
     before = {name: read_summary(folder / name) for name in recorded}
     for name, summary in before.items():
         if summary is not None:  # `rpvbnn average` may have given it other settings
-            recorded[name] = replace(recorded[name], config=summary["provenance"]["config"])
+            stored = migrated(summary["provenance"]["config"], summary["format_version"])
+            recorded[name] = replace(recorded[name], config=stored)
     with changed_groups(recorded, overrides, weighing=False) as (groups, config):
         workspace, differences, notes = Workspace(), list[str](), list[str]()
+        workspace.head_only = runs_elsewhere(config)
         for name, old in groups.items():
             data, problem = workspace.prepare(old.config)
-            notes += check_parts(problem, old.members)
+            notes += check_group(data, problem, old.members)
             code = provenance.code(old.config)
             groups[name] = replace(old, data_hash=data.hash, train_hash=data.train_hash, code=code)
             differences += _differences(old, groups[name], before[name])

@@ -3,19 +3,24 @@
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from rpvbnn.atomic import write_file
-from rpvbnn.report.study_page import setting_name, study_report
+from rpvbnn.report.study_page import judged_by, setting_name, study_report
 from rpvbnn.settings import flatten
 from rpvbnn.sweep.folder.manifest import Manifest, read_groups
 from rpvbnn.sweep.folder.outputs import headline, read_summary, scores_by_part
 
 # Groups that differ only in these repeat one setting.
 SEED_KEYS = ("seed", "data.seed")
-# Test rows have no say in which setting is the best.
-CRITERION = "val.log_loss"
+# The first of these that a task has names the best setting. Test rows have no say.
+_LOSSES = ("log_loss", "rmse")
+
+
+def validation_loss(summary: Mapping[str, Any]) -> float:
+    return next(summary["val"][name] for name in _LOSSES if name in summary["val"])
 
 
 def write_study(root: Path, shown: Path, failed: Collection[str] = ()) -> str:
@@ -35,18 +40,19 @@ def write_study(root: Path, shown: Path, failed: Collection[str] = ()) -> str:
     # A search may propose a setting twice, and that is no further seed.
     runs = index.assign(_data=[*map(_data_of, groups.values())])
     runs = runs.drop_duplicates(list(swept)) if len(swept.columns) else runs
-    study = _over_seeds(runs, keys, list(scores))
+    criteria = [f"val.{name}" for name in _LOSSES if f"val.{name}" in scores]
+    study = _over_seeds(runs, keys, list(scores), criteria)
     write_file(root / "index.csv", index.to_csv(index=False))
     write_file(root / "study.csv", study.to_csv(index=False))
-    write_file(root / "study.html", study_report(root.name, index, study, keys, CRITERION))
+    write_file(root / "study.html", study_report(root.name, index, study, keys, criteria))
     lines = [
         f"\nAll groups: {shown / 'index.csv'}",
         f"Settings over seeds: {shown / 'study.csv'}, study.html",
     ]
     for _, row in study[study.best].iterrows() if keys else ():
-        loss = row[f"{CRITERION}.mean"]
-        lines.append(f"Best by validation log-loss ({loss:.3f}): {setting_name(row, keys)}")
-    if len(study) > 1 and CRITERION not in scores:
+        title, loss = judged_by(row, criteria)
+        lines.append(f"Best by validation {title} ({loss}): {setting_name(row, keys)}")
+    if len(study) > 1 and not criteria:
         lines.append("Naming the best setting takes validation rows: data.val_size=0.2.")
     return "\n".join(lines)
 
@@ -64,7 +70,9 @@ def _data_of(manifest: Manifest) -> str:
     return json.dumps(manifest.config["data"] | {"seed": None}, sort_keys=True)
 
 
-def _over_seeds(index: pd.DataFrame, keys: list[str], scores: list[str]) -> pd.DataFrame:
+def _over_seeds(
+    index: pd.DataFrame, keys: list[str], scores: list[str], criteria: list[str]
+) -> pd.DataFrame:
     figures = index.reindex(columns=["best_dim", *scores]).astype(float)
     settings = [index[key].fillna("") for key in keys] or [pd.Series(0, index.index)]
     study = figures.groupby(settings, sort=False).agg(["mean", "std"])
@@ -73,7 +81,7 @@ def _over_seeds(index: pd.DataFrame, keys: list[str], scores: list[str]) -> pd.D
     study.insert(0, "seeds", complete.sum())
     study = study.reset_index(drop=not keys)
     # A mean over fewer seeds is not comparable, and nor is a score on other data.
-    loss = study.get(f"{CRITERION}.mean", pd.Series(float("nan"), study.index))
+    loss = study[[f"{name}.mean" for name in criteria]].min(axis=1)  # a task has only one
     loss = loss.where(complete.all().to_numpy())
     data = index["_data"].groupby(settings, sort=False).first().to_numpy()
     ranks = loss.groupby(data).rank(method="first")

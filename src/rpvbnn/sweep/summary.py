@@ -9,19 +9,27 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from rpvbnn.data.dataset import Dataset
+from rpvbnn.data.dataset import Dataset, numbered
 from rpvbnn.data.splits import Splits
 from rpvbnn.ensemble.convergence import leaders
 from rpvbnn.ensemble.model import Ensemble
-from rpvbnn.likelihoods.class_scores import majority_rate, score
+from rpvbnn.evaluation.diagnostics import diagnostics
+from rpvbnn.evaluation.outcomes import Outcomes
+from rpvbnn.likelihoods.class_scores import majority_rate
 from rpvbnn.projections.families import LEARNT
-from rpvbnn.report.summary import caveats, model_summary
+from rpvbnn.report.summary import SCORE_TITLES, caveats, model_summary
 from rpvbnn.sweep import provenance
 from rpvbnn.sweep.folder.manifest import FORMAT_VERSION, Manifest
 from rpvbnn.sweep.runner import FolderRunner
 
 _SIGNIFICANCE = 0.05
-_VALIDATION = "accuracy {accuracy:.3f}, log-loss {log_loss:.3f} on {rows} rows"
+# The scores that end a run.
+_SHOWN = {
+    "classification": ("accuracy", "auc", "log_loss"),
+    "regression": ("r2", "rmse", "mae"),
+    "survival": ("concordance", "log_loss"),
+}
+_CHANCE = {"r2": 0.0, "concordance": 0.5}
 # Predicting all of a long table's training rows would take longer than it is worth.
 _MOST_TRAINING_ROWS = 10_000
 
@@ -29,23 +37,25 @@ _MOST_TRAINING_ROWS = 10_000
 def summarise(
     model: Ensemble,
     data: Splits,
-    probabilities: NDArray[np.float64],
+    predictive: NDArray[np.float64],
     manifest: Manifest,
     runner: FolderRunner,
     seconds: float,
 ) -> dict[str, Any]:
-    """`probabilities` are those of the test rows."""
-    test: dict[str, Any] = score(probabilities, data.test.labels, model.classes)
-    test["rows"], majority = len(data.test), majority_rate(data.test.labels)
+    """`predictive` is that of the test rows. Only classes have a majority."""
+    test: dict[str, Any] = model.likelihood.scores(predictive, data.test.labels)
+    test["rows"], task = len(data.test), model.likelihood.task
+    majority = majority_rate(data.test.labels) if task == "classification" else None
     members = model.findings.members
     summary = {
         "format_version": FORMAT_VERSION,
         **model_summary(model),
         "majority_rate": majority,
-        "beats_majority": beats_majority(test["accuracy"], majority, len(data.test)),
+        "beats_majority": majority and beats_majority(test["accuracy"], majority, len(data.test)),
         "test": test,
         "train": _scores(model, data.train, _MOST_TRAINING_ROWS),
         "val": data.validation and _scores(model, data.validation, len(data.validation)),
+        "task": task,
         "engine": _engine(runner, model),
         "stages": [_stage(rows) for _, rows in members.groupby("stage")],
         "complete": not runner.missing,
@@ -61,7 +71,8 @@ def summarise(
             "config": manifest.config,
         },
     }
-    return summary | {"warnings": _warnings(summary, model)}
+    better = summary["beats_majority"] if majority else _beats_chance(model, data.test, predictive)
+    return summary | {"warnings": _warnings(summary, model, better)}
 
 
 def beats_majority(accuracy: float, majority: float, rows: int) -> bool:
@@ -70,27 +81,47 @@ def beats_majority(accuracy: float, majority: float, rows: int) -> bool:
 
 
 def describe(summary: dict[str, Any], folder: Path) -> str:
-    test, (low, high) = summary["test"], summary["neighborhood"]
+    test, val, (low, high) = summary["test"], summary["val"], summary["neighborhood"]
     counts = " + ".join(str(stage["members"]) for stage in summary["stages"])
+    first, *_, last = names = _SHOWN[summary["task"]]
     lines = {
         "Best dimension": summary["best_dim"],
         "Neighbourhood": f"{low} to {high}",
         "Effective members": f"{summary['effective_members']:.1f} (trained: {counts})",
-        **({"Validation": _VALIDATION.format(**summary["val"])} if summary["val"] else {}),
-        "Test accuracy": f"{test['accuracy']:.3f} on {test['rows']} rows "
-        f"(majority rate {summary['majority_rate']:.3f})",
-        "Test AUC": "undefined" if test["auc"] is None else f"{test['auc']:.3f}",
-        "Test log-loss": f"{test['log_loss']:.3f}",
-        "Files": f"{folder} (summary.json, members.csv, report.html, model/)",
     }
+    if val:
+        both = ", ".join(f"{_title(name)} {_figure(val[name])}" for name in (first, last))
+        lines["Validation"] = f"{both} on {val['rows']} rows"
+    lines |= {f"Test {_title(name)}": _figure(test[name]) for name in names}
+    lines[f"Test {_title(first)}"] += f" on {test['rows']} rows"
+    if majority := summary["majority_rate"]:
+        lines[f"Test {_title(first)}"] += f" (majority rate {majority:.3f})"
+    lines["Files"] = f"{folder} (summary.json, members.csv, report.html, model/)"
     table = [f"{label:<19}{value}" for label, value in lines.items()]
     return "\n".join(["", *table, *(f"Warning: {warning}" for warning in summary["warnings"])])
+
+
+def _title(score: str) -> str:
+    title = SCORE_TITLES[score]
+    return title if title.isupper() else title.lower()
+
+
+def _figure(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}" if abs(value) > 0.01 else f"{value:.3g}"
+
+
+def _beats_chance(model: Ensemble, test: Dataset, predictive: NDArray[np.float64]) -> bool:
+    """Whether the 95% interval of the headline score lies above what no signal would give."""
+    groups = np.arange(len(test)) if test.groups is None else numbered(test.groups)
+    outcomes = Outcomes(model.likelihood, predictive, test.labels, test.names, groups, "test rows")
+    headline = model.likelihood.headline
+    return bool(diagnostics(outcomes)["low"].get(headline, np.nan) > _CHANCE[headline])
 
 
 def _scores(model: Ensemble, rows: Dataset, most: int) -> dict[str, Any]:
     rows = rows if len(rows) <= most else rows.take(np.linspace(0, len(rows) - 1, most).astype(int))
     predicted = model.predict(rows.features, model.settings.trainer.accelerator).predictive
-    return {**score(predicted, rows.labels, model.classes), "rows": len(rows)}
+    return {**model.likelihood.scores(predicted, rows.labels), "rows": len(rows)}
 
 
 def _engine(runner: FolderRunner, model: Ensemble) -> str:
@@ -113,12 +144,12 @@ def _stage(members: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _warnings(summary: dict[str, Any], model: Ensemble) -> list[str]:
+def _warnings(summary: dict[str, Any], model: Ensemble, beats_chance: bool) -> list[str]:
     warnings = []
-    if not summary["beats_majority"]:
-        warnings.append(
-            "The test accuracy is no better than the majority rate, allowing for sampling noise."
-        )
+    if not beats_chance:
+        score = _title(_SHOWN[summary["task"]][0])
+        rival = "the majority rate" if summary["majority_rate"] else "chance"
+        warnings.append(f"The test {score} is no better than {rival}, allowing for sampling noise.")
         if not LEARNT.keys() & set(model.settings.projection.families):
             warnings[-1] += " Try method=guided, which learns its projections from the data."
     if count := len(summary["missing"]):

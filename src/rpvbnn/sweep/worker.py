@@ -6,13 +6,12 @@ import sys
 import traceback
 from pathlib import Path
 
-import torch
-
 from rpvbnn.atomic import write_file
 from rpvbnn.errors import InputError
 from rpvbnn.parts import first_line
 from rpvbnn.sweep import stopping
 from rpvbnn.sweep.folder.checkpoints import Checkpointer
+from rpvbnn.sweep.folder.gpus import own_gpu
 from rpvbnn.sweep.folder.store import Store
 from rpvbnn.sweep.folder.tickets import Ticket, at_work
 from rpvbnn.sweep.provenance import device_name
@@ -32,7 +31,9 @@ def run_ticket(path: Path, workspace: Workspace) -> str | None:
         if not path.exists():
             return _STOPPED
         with stopping.listening() as signals, at_work(path):
-            _train(Ticket.read(path), workspace, signals)
+            ticket = Ticket.read(path)
+            with own_gpu(Path(ticket.root)):
+                _train(ticket, workspace, signals)
     except stopping.Stopped as stop:
         if in_sweep_process:
             raise
@@ -53,10 +54,6 @@ def run_ticket(path: Path, workspace: Workspace) -> str | None:
 def _train(ticket: Ticket, workspace: Workspace, signals: stopping.Signals) -> None:
     signals.stop_if_signalled()
     _, problem = workspace.prepare(ticket.config, ticket.data_hash)
-    # Shards that see several GPUs take one each. Rows that are on one already stay there.
-    if problem.device.type == "cuda" and not problem.table().tensors:
-        problem.device = torch.device("cuda", ticket.number % torch.cuda.device_count())
-        torch.cuda.set_device(problem.device)
     store, device = Store(ticket.folder), device_name(problem.device)
     members = ticket.members
     if ticket.path.with_suffix(".started").exists():  # the scheduler has queued it again

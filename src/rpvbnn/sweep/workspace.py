@@ -1,6 +1,7 @@
 """From a group's config to its data and its `Problem`."""
 
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rpvbnn.errors import InputError
@@ -8,6 +9,7 @@ from rpvbnn.sweep.config import Config, to_settings
 
 if TYPE_CHECKING:
     from rpvbnn.data.splits import Splits
+    from rpvbnn.ensemble.members import Member
     from rpvbnn.training.problem import Problem
 
 
@@ -16,6 +18,7 @@ class Workspace:
 
     def __init__(self) -> None:
         self._last: tuple[str, Splits, Problem] | None = None
+        self.head_only = False  # the jobs run on other machines, so this one needs no GPU
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A launcher sends it to other processes empty."""
@@ -26,11 +29,13 @@ class Workspace:
         text = json.dumps(config, sort_keys=True)
         if self._last is None or self._last[0] != text:
             self._last, settings = None, to_settings(config)
+            if self.head_only and settings.trainer.accelerator != "cpu":
+                settings = settings.override({"trainer.accelerator": "auto"})
             # These take seconds to import, so bad settings are reported first.
             from rpvbnn.data.sources import load_data
             from rpvbnn.training.problem import Problem
 
-            data = load_data(config["data"], settings.seed)
+            data = load_data(config["data"], settings.seed, isolate=settings.weighting.isolate)
             self._last = text, data, Problem(data.train, settings, validation=data.validation)
         _, data, problem = self._last
         if data_hash not in (None, data.hash):
@@ -42,3 +47,10 @@ class Workspace:
                 "Restore it, or start a sweep in a new folder."
             )
         return data, problem
+
+
+def check_group(data: "Splits", problem: "Problem", members: Sequence["Member"]) -> list[str]:
+    """Raises if the group cannot be trained. Returns what the user should be told."""
+    from rpvbnn.training.checks import check_parts
+
+    return [*data.warnings, *problem.notes.values(), *check_parts(problem, members)]

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ import torch
 from pytorch_lightning import callbacks as stock
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment
+from pytorch_lightning.trainer import trainer as trainer_module
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.seed import isolate_rng
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from rpvbnn import parts
@@ -111,7 +114,8 @@ def run_trainer(
     """On Ctrl-C Lightning exits the process, and ignores later ones."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        trainer.fit(module, *loaders, **more)
+        with _sparing_cuda(trainer):
+            trainer.fit(module, *loaders, **more)
     except SIGTERMException:
         raise SystemExit(128 + signal.SIGTERM) from None
     except MisconfigurationException as error:
@@ -150,6 +154,17 @@ def quiet() -> Iterator[None]:
     finally:
         for logger in loggers:
             logger.removeFilter(is_wanted)
+
+
+@contextmanager
+def _sparing_cuda(trainer: pl.Trainer) -> Iterator[None]:
+    """Lightning saves every GPU's random state even for a CPU fit, and so initialises CUDA."""
+    if trainer.strategy.root_device.type == "cpu":
+        vars(trainer_module)["isolate_rng"] = partial(isolate_rng, include_cuda=False)
+    try:
+        yield
+    finally:
+        vars(trainer_module)["isolate_rng"] = isolate_rng
 
 
 class _KeepSigterm(pl.Callback):

@@ -70,7 +70,7 @@ def average(
         return model
     problem.tables.release()
     runner = MemoryRunner(aligned, progress=progress)
-    results = runner.run(first_stage(aligned))
+    results = runner.run([result.member for result in results])
     return replace(model, for_batches=_finish(aligned, results, runner, covariates_only))
 
 

@@ -10,7 +10,7 @@ from rpvbnn import __version__
 from rpvbnn.atomic import write_file
 from rpvbnn.ensemble.members import Member
 from rpvbnn.errors import InputError
-from rpvbnn.settings import flatten
+from rpvbnn.settings import flatten, merged
 from rpvbnn.sweep.config import PATH_KEYS, Config, to_settings
 
 FORMAT, FORMAT_VERSION, MANIFEST = "rpvbnn-sweep", 2, "sweep.json"
@@ -22,6 +22,8 @@ PLACE_KEYS = (
     "data.download",
     *PATH_KEYS,
 )
+# What the first release did, in the settings that it lacked and whose defaults now differ.
+_VERSION_1 = {"weighting.isolate": False, "preprocess.views": ["raw"]}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Manifest:
     own_overrides: list[str] = field(default_factory=list)  # those that compose `config`
     swept: dict[str, str] = field(default_factory=dict)  # those that tell it from other groups
     code: dict[str, Any] = field(default_factory=dict)  # versions and digests, when it began
+    inherited: bool = False  # whether the first release began it, with other defaults
 
     def differences(self, other: "Manifest", ignore: Collection[str] = ()) -> list[str]:
         """How `other` differs in its config. `ignore` holds keys or whole sections."""
@@ -68,28 +71,34 @@ def write_manifest(folder: Path, content: Manifest | Sequence[str]) -> None:
     write_file(folder / MANIFEST, json.dumps(record | {"written_by": __version__}) + "\n")
 
 
+def migrated(config: Config, version: int) -> Config:
+    """A stored config, in today's settings."""
+    return merged(config, _VERSION_1) if version == 1 else config
+
+
 def read_manifest(folder: Path) -> Manifest | list[str]:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder} is not a sweep's folder: it has no {MANIFEST}. Check the path.")
     try:
         record = json.loads(path.read_bytes())
-        if record["format_version"] <= FORMAT_VERSION:
+        if (version := record["format_version"]) <= FORMAT_VERSION:
             if "groups" in record:
                 return [Path(name).name for name in record["groups"]]
             return Manifest(
-                record["config"],
+                migrated(record["config"], version),
                 record["overrides"],
                 record["data_hash"],
                 record["train_hash"],
                 [Member(*fields) for fields in record["members"]],
-                record["lone"] if record["format_version"] == 1 else record["single"],
-                *(record[key] for key in ("own_overrides", "swept", "code") if key in record),
+                record["lone"] if version == 1 else record["single"],
+                **{key: record[key] for key in ("own_overrides", "swept", "code") if key in record},
+                inherited=record.get("inherited", version == 1),
             )
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged. Restore a copy, or use a new folder.") from error
     raise InputError(
-        f"The sweep in {folder} has format version {record['format_version']}, newer than the "
+        f"The sweep in {folder} has format version {version}, newer than the "
         f"{FORMAT_VERSION} that rpvbnn {__version__} reads. Upgrade rpvbnn."
     )
 

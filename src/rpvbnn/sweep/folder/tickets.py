@@ -33,7 +33,7 @@ class Ticket:
     config: Config
     data_hash: str
     members: list[Member]
-    number: int  # among the jobs launched together; it picks the GPU
+    root: str  # the whole sweep's folder, whose jobs share the GPUs
     progress: bool
     among: int  # how many of the group's members were launched with these
 

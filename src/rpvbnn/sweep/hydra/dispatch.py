@@ -3,6 +3,8 @@
 import sys
 import uuid
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from hydra.core.config_loader import ConfigLoader
@@ -12,6 +14,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from rpvbnn.devices import usable_gpus
 from rpvbnn.ensemble.members import Member
 from rpvbnn.errors import InputError
 from rpvbnn.parts import first_line
@@ -19,11 +22,11 @@ from rpvbnn.sweep import stopping
 from rpvbnn.sweep.folder.claim import listed
 from rpvbnn.sweep.folder.tickets import Ticket, wait_for, withdraw
 from rpvbnn.sweep.hydra.hooks import JobHooks, Work
-from rpvbnn.sweep.hydra.ray_cluster import start_ray
+from rpvbnn.sweep.hydra.placement import launcher_kind, place_jobs, runs_elsewhere
 from rpvbnn.sweep.hydra.stacked import count_workers
 from rpvbnn.sweep.hydra.task import Task
 
-_SHARDS_ELSEWHERE = 8
+_SHARDS_ELSEWHERE, _SHARDS_IN_REHEARSAL = 8, 2
 # What a member costs besides its first layer, in projected dimensions.
 _FIXED_COST = 16
 
@@ -45,10 +48,11 @@ class Dispatcher:
         self.task, self._config, self._overrides = task, config, list(overrides)
         self._hooks = JobHooks(callbacks, config, task)
         context = HydraContext(loader, _NoCallbacks())  # type: ignore[arg-type]
-        self._launcher = Plugins.instance().instantiate_launcher(context, task, config)
-        self._kind = type(self._launcher).__name__
+        self._launcher = partial(Plugins.instance().instantiate_launcher, context, task, config)
+        self._launcher()  # which refuses a bad config before anything is written
+        self._kind, task.workspace.head_only = launcher_kind(config), runs_elsewhere(config)
         self._shards = self._count_shards()
-        if self._kind == "StackedLauncher" and config.hydra.job.chdir:
+        if self._kind == "Stacked" and config.hydra.job.chdir:
             raise InputError("hydra.job.chdir cannot be set, as stacked jobs share a process.")
 
     def train(self, work: Work) -> list[str]:
@@ -61,14 +65,14 @@ class Dispatcher:
         if not shards:
             return []
         # A fresh name, so that a job still queued from an earlier run finds no ticket.
-        launch, here = uuid.uuid4().hex[:6], self._kind == "StackedLauncher" and self._shards == 1
+        launch, here = uuid.uuid4().hex[:6], self._kind == "Stacked" and self._shards == 1
         tickets = [
             Ticket(
                 folder / "jobs" / f"{launch}-{n}.json",
                 m.config,
                 m.data_hash,
                 shard,
-                n,
+                str(Path(str(self._config.hydra.sweep.dir)).expanduser().absolute()),
                 here,
                 len(work[folder][1]),
             )
@@ -85,12 +89,11 @@ class Dispatcher:
         jobs = [[*self._overrides, *ticket.overrides] for ticket in tickets]
         for ticket in tickets:
             ticket.write()
-        if self._kind == "RayLauncher":
-            start_ray(self._config.hydra.launcher.ray.init)
+        place_jobs(self._config)
         with stopping.listening(lambda: withdraw(paths)) as signals:
             try:
                 signals.stop_if_signalled()
-                returns = self._launcher.launch(jobs, initial_job_idx=0)
+                returns = self._launcher().launch(jobs, initial_job_idx=0)
             except Exception as error:
                 # A job died, and the launcher gave up on the others. They may yet finish.
                 wait_for(paths)
@@ -112,14 +115,16 @@ class Dispatcher:
             if type(config.shards) is not int or config.shards < 1:
                 raise InputError(f"shards must be an integer from 1; got {config.shards!r}.")
             return config.shards
-        if self._kind == "StackedLauncher":
+        if self._kind == "Stacked":
             return count_workers(launcher.workers, config.trainer.accelerator)
-        if self._kind == "JoblibLauncher":
+        if self._kind == "Joblib":
             import joblib
 
-            gpus = count_workers(None, config.trainer.accelerator)
-            return gpus if gpus > 1 else joblib.effective_n_jobs(launcher.n_jobs)
-        return None if self._kind == "BasicLauncher" else _SHARDS_ELSEWHERE
+            cards = usable_gpus(config.trainer.accelerator)
+            return len(cards) or joblib.effective_n_jobs(launcher.n_jobs)
+        if self._kind == "Local":
+            return len(usable_gpus(config.trainer.accelerator)) or _SHARDS_IN_REHEARSAL
+        return None if self._kind == "Basic" else _SHARDS_ELSEWHERE
 
 
 def cut_shards(members: Sequence[Member], count: int) -> list[list[Member]]:

@@ -22,7 +22,7 @@ from rpvbnn.sweep.hydra.hooks import callbacks_in
 from rpvbnn.sweep.hydra.search import plan
 from rpvbnn.sweep.hydra.task import Task
 from rpvbnn.sweep.runner import IncompleteError
-from rpvbnn.sweep.study import CRITERION, SEED_KEYS
+from rpvbnn.sweep.study import SEED_KEYS, validation_loss
 from rpvbnn.sweep.sweep import Sweep
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,8 @@ def optimise(
                 )
                 for name, g in find_groups(context.config_loader, config, [*fixed, *chosen]).items()
             }
-            manifests, first = plan(groups, arguments, task.workspace), next(iter(groups.values()))
+            manifests = plan(config, groups, arguments, task.workspace)
+            first = next(iter(groups.values()))
             if task.workspace.prepare(first.config)[0].validation is None:
                 raise InputError(
                     "Optuna judges settings on validation rows. Add data.val_size=0.2."
@@ -89,8 +90,7 @@ def optimise(
                     log.warning("Trial %d (%s) failed: %s", number, " ".join(chosen), error)
                     study.tell(trial, math.inf)
                     continue
-            part, score = CRITERION.split(".")
-            study.tell(trial, float(np.mean([s[part][score] for s in sweep.summaries.values()])))
+            study.tell(trial, float(np.mean([*map(validation_loss, sweep.summaries.values())])))
         sweep.compare()
     if study.best_value == math.inf:
         raise InputError("Every trial failed.")

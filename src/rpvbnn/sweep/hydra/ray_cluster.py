@@ -9,8 +9,8 @@ from omegaconf import DictConfig, OmegaConf
 from rpvbnn.sweep.process import replaced
 
 
-def start_ray(init: DictConfig) -> None:
-    """`init` holds the arguments of `ray.init`."""
+def start_ray(init: DictConfig) -> float:
+    """`init` holds the arguments of `ray.init`. Returns the cluster's count of GPUs."""
     given = cast(dict[str, Any], OmegaConf.to_container(init, resolve=True))
     options = {"include_dashboard": False, **given, "address": given.get("address") or "local"}
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -19,12 +19,12 @@ def start_ray(init: DictConfig) -> None:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
 
-    if ray.is_initialized():
-        return
-    with ExitStack() as patches:
-        if not options["include_dashboard"]:
-            patches.enter_context(without_dashboard_process())
-        ray.init(**options)
+    if not ray.is_initialized():
+        with ExitStack() as patches:
+            if not options["include_dashboard"]:
+                patches.enter_context(without_dashboard_process())
+            ray.init(**options)
+    return ray.cluster_resources().get("GPU", 0)
 
 
 def without_dashboard_process() -> AbstractContextManager[None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from rpvbnn.sweep.hydra.callback import AverageCallback
 from rpvbnn.sweep.hydra.config import current_loader
 from rpvbnn.sweep.hydra.grid import Group, find_groups
 from rpvbnn.sweep.hydra.task import Task
-from rpvbnn.sweep.workspace import Workspace
+from rpvbnn.sweep.workspace import Workspace, check_group
 
 if TYPE_CHECKING:
     from rpvbnn.ensemble.members import Member
@@ -29,7 +30,7 @@ def search(
 ) -> None:
     task = task if isinstance(task, Task) else Task()
     groups = find_groups(context.config_loader, config, arguments)
-    manifests = plan(groups, arguments, task.workspace)
+    manifests = plan(config, groups, arguments, task.workspace)
 
     from rpvbnn.sweep.hydra.dispatch import Dispatcher
     from rpvbnn.sweep.hydra.hooks import callbacks_in
@@ -46,24 +47,32 @@ def search(
 
 
 def plan(
-    groups: Mapping[str, Group], arguments: Sequence[str], workspace: Workspace
+    config: DictConfig, groups: Mapping[str, Group], arguments: Sequence[str], workspace: Workspace
 ) -> dict[str, "Manifest"]:
     """Every group's settings, data and parts are checked before anything is written."""
     for group in groups.values():
         to_settings(group.config)
 
     from rpvbnn.sweep import provenance
+    from rpvbnn.sweep.folder.inherited import inherited_sweep
     from rpvbnn.sweep.folder.manifest import Manifest
+    from rpvbnn.sweep.hydra.placement import runs_elsewhere
     from rpvbnn.sweep.tracking.choice import chosen_loggers
-    from rpvbnn.training.checks import announce, check_parts
+    from rpvbnn.training.checks import announce
 
-    manifests, notes = {}, []
+    workspace.head_only = runs_elsewhere(config)
+    root, manifests, notes = Path(str(config.hydra.sweep.dir)).expanduser(), {}, []
     for name, group in groups.items():
         chosen_loggers(group.config["logger"])
+        if stored := inherited_sweep(root / name, arguments, group.config):
+            data, problem = workspace.prepare(stored.config, stored.data_hash)
+            notes += [_as_stored(root, stored, group), *check_group(data, problem, stored.members)]
+            manifests[name] = replace(stored, own_overrides=group.overrides, swept=group.swept)
+            continue
         data, problem = workspace.prepare(group.config)
         found = {member for point in group.points for member in members_of(problem, point)}
         members = sorted(found, key=lambda member: member.order)
-        notes += check_parts(problem, members)
+        notes += check_group(data, problem, members)
         manifests[name] = Manifest(
             group.config,
             list(arguments),
@@ -77,6 +86,12 @@ def plan(
         )
     announce(notes)
     return manifests
+
+
+def _as_stored(root: Path, stored: "Manifest", group: Group) -> str:
+    changes = replace(stored, config=group.config).differences(stored)
+    note = f"The first release began {root}, so it goes on with its stored settings"
+    return f"{note}: {'; '.join(changes)}." if changes else f"{note}."
 
 
 def members_of(problem: "Problem", point: Point) -> list["Member"]:
@@ -101,16 +116,15 @@ def claim_for_stock_sweeper(config: DictConfig) -> None:
     if launcher.endswith(".StackedLauncher"):
         return
     with current_loader() as loader:
-        manifests = plan(find_groups(loader, config, arguments), arguments, Workspace())
+        manifests = plan(config, find_groups(loader, config, arguments), arguments, Workspace())
 
     from rpvbnn.sweep.folder.claim import claim, locked
-    from rpvbnn.sweep.hydra.ray_cluster import start_ray
+    from rpvbnn.sweep.hydra.placement import place_jobs
 
     root = Path(str(config.hydra.sweep.dir)).expanduser()
     with locked(root):
         claim(root, manifests)
-    if launcher.endswith(".RayLauncher"):
-        start_ray(config.hydra.launcher.ray.init)
+    place_jobs(config)
 
 
 @contextmanager

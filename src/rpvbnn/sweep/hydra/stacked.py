@@ -11,6 +11,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
+from rpvbnn.devices import usable_gpus
 from rpvbnn.errors import InputError
 from rpvbnn.sweep.folder.tickets import ticket_in
 from rpvbnn.sweep.hydra.search import arguments_of, search
@@ -46,7 +47,7 @@ def launch(
 
 def count_workers(workers: int | None, accelerator: str) -> int:
     if workers is None:
-        return 1 if accelerator == "cpu" else max(1, torch.cuda.device_count())
+        return max(1, len(usable_gpus(accelerator)))
     if type(workers) is not int or workers < 1:
         raise InputError(f"hydra.launcher.workers must be an integer from 1; got {workers!r}.")
     return workers
