@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from rpvbnn.data.dataset import Dataset, numbered
 from rpvbnn.ensemble.decision import decide, deciding
-from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.evaluation.contenders import Result, baseline_settings, check_contender, run_contender
 from rpvbnn.evaluation.design import Split, cohort_splits, random_splits
 from rpvbnn.evaluation.diagnostics import diagnostics, differences
@@ -56,14 +55,14 @@ class Standings:
     @cached_property
     def intervals(self) -> pd.DataFrame:
         """The first contender's scores: estimate, low and high."""
-        return diagnostics(self.own)
+        return self._shown(diagnostics(self.own))
 
     @cached_property
     def differences(self) -> dict[str, pd.DataFrame]:
         """The same for its scores less each other's. All call the likeliest class here."""
         own, *others = self.outcomes
         ours = replace(self.outcomes[own], decided=None)
-        return {name: differences(ours, self.outcomes[name]) for name in others}
+        return {name: self._shown(differences(ours, self.outcomes[name])) for name in others}
 
     @property
     def signal_found(self) -> bool:
@@ -78,13 +77,19 @@ class Standings:
         totals = np.bincount(own.groups, (one * other).sum(axis=1))
         return bool(totals.sum() > _SIGNAL_Z * np.linalg.norm(totals) + 1e-9)
 
+    def _shown(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Without the partial likelihood, which grows with the number of rows."""
+        survival = self.own.likelihood.task == "survival"
+        return table.drop("log_loss", errors="ignore") if survival else table
+
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
     splits: list[Split]
     alone: Standings  # each test row stands alone
     aligned: Standings | None  # each batch that is left out is aligned by its own rows
-    first_model: Ensemble | None  # the first contender's, of the first split
+    first: Result  # the first contender's, of the first split
+    grouped: bool  # whether there were groups, named or found
     majority_rate: float | None  # the mean over the splits' test rows
     logged: bool  # whether the table calls for logarithms, which baselines then get
     notes: dict[str, str]  # on the rows, by their subject
@@ -166,7 +171,8 @@ def compare(
         design,
         _standings(results, tested, specificity),
         _standings(aligned, tested, specificity) if aligned[first] else None,
-        results[first][0].model,
+        results[first][0],
+        data.groups is not None,
         majority,
         logged,
         notes,

@@ -1,87 +1,185 @@
-"""The report on a comparison over repeated splits, and the parts that are printed as well."""
+"""The report on a comparison over several splits, and the parts that are printed as well."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from rpvbnn.data.dataset import Dataset
-from rpvbnn.evaluation.comparison import Comparison
-from rpvbnn.evaluation.contenders import TITLES
-from rpvbnn.report.canvas import BLUE, GREY, ORANGE, label, new_figure, to_png
-from rpvbnn.report.model_page import sample_names
-from rpvbnn.report.page import Grid, Panel, Section, Tile, render_page
-from rpvbnn.report.prediction_panels import Outcomes, prediction_panels
-from rpvbnn.report.search_panels import dimension_panel, feature_panel, member_panels
-from rpvbnn.report.summary import SCORE_TITLES, format_score
+from rpvbnn.evaluation.comparison import Comparison, Standings
+from rpvbnn.evaluation.contenders import title_of
+from rpvbnn.evaluation.outcomes import Outcomes
+from rpvbnn.io.notes import WARNING
+from rpvbnn.report.canvas import BLUE, GREY, ORANGE, label, new_figure
+from rpvbnn.report.feature_panels import feature_panel
+from rpvbnn.report.page import Grid, Page, Panel, Section
+from rpvbnn.report.prediction_panels import prediction_panels
+from rpvbnn.report.predictions import Predicted
+from rpvbnn.report.score_panels import LEADING, score_name, score_panel, score_tiles, with_interval
+from rpvbnn.report.search_panels import dimension_panel, member_panels
+from rpvbnn.report.summary import ALL_SCORE_TITLES, SCORE_TITLES, format_score
+
+_TESTED = "test rows"
+_PLOTTED = {
+    "classification": ("accuracy", "log_loss"),
+    "regression": ("r2", "rmse"),
+    "survival": ("concordance",),
+}
+ALIGNED = (
+    "Each batch that was left out is scaled by its own unlabelled rows, unless it has under ten. "
+    "That assumes a mix of outcomes like that in training."
+)
 
 
 def evaluation_report(
-    comparison: Comparison, data: Dataset, *, title: str, description: str, notes: Sequence[str]
+    comparison: Comparison, *, title: str, description: str, notes: Sequence[str]
 ) -> str:
-    """One self-contained HTML page. `data` is what was split."""
-    method, scores = next(iter(comparison.summary().items()))
-    tiles = [
-        Tile(heading, _mean_and_spread(name, scores[name]), f"{TITLES[method]}, test rows")
-        for name, heading in SCORE_TITLES.items()
-    ]
-    header, *rows = score_rows(comparison)
-    reading = "Higher is better, except for log-loss. A gap smaller than the spread may be chance."
-    dots = "A dot is one split, and a bar the mean. The dashed line is the majority rate."
+    """One self-contained HTML page."""
+    alone, method = comparison.alone, method_title(comparison.alone)
+    dots = f"A dot is one {'batch' if comparison.by_cohort else 'split'}, and a bar the mean."
+    dots += " The dashed line is the majority rate." * (comparison.majority_rate is not None)
     compared = [
-        Panel("Scores", reading, grid=Grid(header, rows), wide=True, badge="test rows"),
-        Panel("Split by split", dots, _splits_png(comparison), wide=True, badge="test rows"),
+        *table_panels(alone),
+        *batch_panels(comparison),
+        Panel("Split by split", dots, _splits_plot(comparison), wide=True, badge=_TESTED),
     ]
-    outcomes = Outcomes(
-        comparison.probabilities,
-        np.unique(data.labels),
-        data.labels[comparison.rows],
-        sample_names(data)[comparison.rows],
-        "test rows",
+    sections = [Section("The comparison", design_sentence(comparison), compared)]
+    if comparison.aligned is not None:
+        sections.append(Section("With each batch aligned", ALIGNED, table_panels(comparison.aligned)))
+    # Some panels count their rows as independent.
+    rows = np.concatenate([split.test for split in comparison.splits])
+    once = alone.own.take(np.unique(rows, return_index=True)[1])
+    drawn = prediction_panels(replace(once, splits=None))
+    lead = (
+        "The scores are means over the splits. The other panels show each tested sample once, as "
+        "the first split that set it aside predicted it."
     )
-    pooled = "The test rows of all splits together, so a sample can count more than once."
-    sections = [
+    sections += [
+        Section(f"How well {method} predicts", lead, [own_panel(alone), *drawn]),
+        *_first_split(comparison, drawn),
         Section("How the data was read", description, bullets=notes),
-        Section("The comparison", design_sentence(comparison, data), compared),
-        Section(f"How well {TITLES[method]} predicts", pooled, prediction_panels(outcomes)),
     ]
-    if model := comparison.first_model:
-        panels = [dimension_panel(model), feature_panel(model), *member_panels(model)]
-        lead = "From that split's training rows alone; the fit command uses all rows."
-        sections.append(Section("What the first split's model found", lead, panels))
-    heading = f"Evaluation of {title}"
-    return render_page(heading, alerts=alerts(comparison), tiles=tiles, sections=sections)
+    warnings = [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
+    tiles = score_tiles(alone.intervals, _TESTED)
+    verdict = f"{method} predicts the test rows better than chance." * alone.signal_found
+    found = [*alerts(comparison), *warnings]
+    return Page(f"Evaluation of {title}", found, tiles, sections, verdict).html()
 
 
-def design_sentence(comparison: Comparison, data: Dataset) -> str:
-    count = comparison.splits
-    over = f"Mean ± standard deviation over {count} stratified splits"
-    aside = f"{len(comparison.rows) / count:,.0f} of {len(data):,} samples set aside for testing"
-    grouped = " Each group stays on one side." * (data.groups is not None)
-    return (
-        f"{over if count > 1 else 'One stratified split'}, with {aside}.{grouped} "
-        f"The majority rate is {comparison.majority_rate:.1%}."
-    )
+def design_sentence(comparison: Comparison) -> str:
+    count, first, own = len(comparison.splits), comparison.splits[0], comparison.alone.own
+    if comparison.by_cohort:
+        parts = [
+            f"Mean ± standard deviation over {count} splits that each leave whole batches out.",
+            "Each test row is predicted alone.",
+        ]
+    else:
+        over = f"Mean ± standard deviation over {count} stratified splits"
+        aside = f"{len(own.labels) / count:,.0f} of {len(first.train) + len(first.test):,} samples"
+        parts = [f"{over if count > 1 else 'One stratified split'}, with {aside} set aside for testing."]
+    if comparison.grouped:
+        parts.append("Each group stays on one side.")
+    if comparison.majority_rate is not None:
+        parts.append(f"The majority rate is {comparison.majority_rate:.1%}.")
+    model = comparison.first.model
+    if len(comparison.alone.outcomes) > 1:
+        if comparison.logged:
+            parts.append("The values are skewed, so the baselines get their logarithms.")
+        if model and model.panel:
+            parts.append(f"Only {method_title(comparison.alone)} is held to {len(model.panel)} features.")
+    return " ".join(parts)
 
 
-def score_rows(comparison: Comparison) -> list[list[str]]:
-    """A header, then a row for each contender."""
-    return [["Classifier", *SCORE_TITLES.values()]] + [
-        [TITLES[contender], *(_mean_and_spread(name, scores[name]) for name in SCORE_TITLES)]
-        for contender, scores in comparison.summary().items()
+def table_panels(standings: Standings) -> list[Panel]:
+    """Every contender's scores, and the first's differences from the others."""
+    task = standings.own.likelihood.task
+    names = list(SCORE_TITLES) if task == "classification" else list(LEADING[task])
+    rows = [
+        [title_of(contender, task), *(_mean_and_spread(name, scores[name]) for name in names)]
+        for contender, scores in standings.summary().items()
     ]
+    header = ["Classifier" if task == "classification" else "Model"]
+    errors = [score_name(name) for name in names if name in ("log_loss", "rmse", "mae")]
+    reading = f"Higher is better{', except for ' * bool(errors)}{' and '.join(errors)}."
+    grid = Grid(header + [ALL_SCORE_TITLES[name] for name in names], rows)
+    panels = [Panel("All contenders", reading, grid=grid, wide=True, badge=_TESTED)]
+    if gaps := standings.differences:
+        rows = [
+            [title_of(contender, task), *(with_interval(name, table) for name in LEADING[task])]
+            for contender, table in gaps.items()
+        ]
+        grid = Grid(["Baseline", *(ALL_SCORE_TITLES[name] for name in LEADING[task])], rows)
+        sentence = (
+            f"{method_title(standings)} less each baseline on the same rows, with 95% intervals. "
+            "One that holds 0 shows no clear difference."
+        )
+        panels.append(Panel("Paired differences", sentence, grid=grid, wide=True, badge=_TESTED))
+    return panels
+
+
+def own_panel(standings: Standings) -> Panel:
+    panel = score_panel(standings.own, standings.intervals)
+    if standings.own.decided is None:
+        return panel
+    called = "It is called at the threshold that each split's model picked for the specificity."
+    return replace(panel, sentence=f"{panel.sentence} {called}")
+
+
+def batch_panels(comparison: Comparison) -> list[Panel]:
+    if not comparison.by_cohort:
+        return []
+    likelihood = comparison.alone.own.likelihood
+    name, rows = likelihood.headline, []
+    for split, (_, own) in zip(comparison.splits, comparison.scores.groupby("split"), strict=True):
+        pairs = own[[name, f"aligned_{name}"]].to_numpy()
+        cells = [" / ".join(format_score(name, value) for value in pair) for pair in pairs]
+        rows.append([str(split.batch), f"{len(split.test):,}", *cells])
+    titles = [title_of(contender, likelihood.task) for contender in comparison.alone.outcomes]
+    sentence = f"The {score_name(name)} of each batch left out: with each row alone / aligned."
+    grid = Grid(["Batch", "Samples", *titles], rows)
+    return [Panel("Each batch left out", sentence, grid=grid, wide=True, badge=_TESTED)]
 
 
 def alerts(comparison: Comparison) -> list[str]:
-    method, scores = next(iter(comparison.summary().items()))
-    if not comparison.signal_found:
+    method, scores = method_title(comparison.alone), next(iter(comparison.alone.summary().values()))
+    found, majority = list(comparison.notes.values()), comparison.majority_rate
+    if not comparison.alone.signal_found:
+        aligned = comparison.aligned is not None and comparison.aligned.signal_found
         return [
-            f"{TITLES[method]} found no signal: on the test rows it does no better than chance "
-            "allows. There may be none, or too few samples to show it."
+            f"{method} found no signal: on the test rows it does no better than chance allows. "
+            + (
+                "It finds one only with each batch aligned."
+                if aligned
+                else "There may be none, or too few samples to show it."
+            ),
+            *found,
         ]
-    if (scores["accuracy"]["mean"] or 0) <= comparison.majority_rate:
-        return [f"The accuracy of {TITLES[method]} is no better than the majority rate."]
-    return []
+    if majority is not None and (scores["accuracy"]["mean"] or 0) <= majority:
+        return [f"The accuracy of {method} is no better than the majority rate.", *found]
+    return found
+
+
+def _first_split(comparison: Comparison, drawn: Sequence[Panel]) -> list[Section]:
+    """With the panels that need one model's own sets, intervals or curves."""
+    model, prediction = comparison.first.model, comparison.first.prediction
+    if model is None or prediction is None:
+        return []
+    own = comparison.alone.own.take(np.arange(len(prediction.total)))
+    outcomes = Outcomes.predicted(model, prediction, own.labels, own.samples, own.groups, _TESTED)
+    shown = {panel.title for panel in drawn}
+    panels = [
+        *(p for p in prediction_panels(outcomes, Predicted(model, prediction)) if p.title not in shown),
+        feature_panel(model),
+        dimension_panel(model),
+        *member_panels(model),
+    ]
+    lead = "From that split's training rows alone; the fit command uses all rows."
+    return [Section("What the first split's model found", lead, panels)]
+
+
+def method_title(standings: Standings) -> str:
+    return title_of(next(iter(standings.outcomes)), standings.own.likelihood.task)
 
 
 def _mean_and_spread(name: str, score: Mapping[str, float | None]) -> str:
@@ -89,19 +187,21 @@ def _mean_and_spread(name: str, score: Mapping[str, float | None]) -> str:
     return format_score(name, score["mean"]) + spread
 
 
-def _splits_png(comparison: Comparison) -> bytes:
-    figure, row = new_figure(2)
+def _splits_plot(comparison: Comparison) -> Figure:
+    task = comparison.alone.own.likelihood.task
+    figure, row = new_figure(len(_PLOTTED[task]))
     contenders = list(comparison.scores.groupby("contender", sort=False))
-    offsets = np.linspace(-0.2, 0.2, comparison.splits + 2)[1:-1]
-    for axes, name in zip(row, ("accuracy", "log_loss"), strict=True):
+    offsets = np.linspace(-0.2, 0.2, len(comparison.splits) + 2)[1:-1]
+    for axes, name in zip(row, _PLOTTED[task], strict=True):
         for place, (_, rows) in enumerate(contenders):
             tint = BLUE if place else ORANGE
             axes.plot(place + offsets, rows[name], "o", color=tint, ms=4, alpha=0.6)
             axes.hlines(rows[name].mean(), place - 0.3, place + 0.3, color=tint, lw=2)
-        titles = [TITLES[str(contender)].replace(" ", "\n") for contender, _ in contenders]
-        axes.set_xticks(range(len(titles)), titles)
+        titles = [title_of(str(one), task).replace(" ", "\n") for one, _ in contenders]
+        axes.set_xticks(range(len(titles)), titles, fontsize=8)
         axes.set_xlim(-0.6, len(titles) - 0.4)
-        label(axes, "", SCORE_TITLES[name])
-    row[0].axhline(comparison.majority_rate, color=GREY, ls="--", lw=1)
-    row[0].yaxis.set_major_formatter(PercentFormatter(1))
-    return to_png(figure)
+        label(axes, "", ALL_SCORE_TITLES[name])
+    if comparison.majority_rate is not None:
+        row[0].axhline(comparison.majority_rate, color=GREY, ls="--", lw=1)
+        row[0].yaxis.set_major_formatter(PercentFormatter(1))
+    return figure

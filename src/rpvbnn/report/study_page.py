@@ -9,45 +9,50 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from rpvbnn.report.canvas import BLUE, GREY, label, new_figure, to_png
 from rpvbnn.report.page import Cell, Grid, Panel, Section, Tile, render_page
-from rpvbnn.report.summary import SCORE_TITLES, format_score
+from rpvbnn.report.score_panels import score_name
+from rpvbnn.report.summary import ALL_SCORE_TITLES, format_score
 
-_SCORES = ("log_loss", "accuracy")
+_SCORES = ("log_loss", "rmse", "accuracy", "r2", "concordance")  # each task has two
 _PARTS = {"val": ("validation", BLUE), "test": ("test", GREY)}
 _MOST_TICKS, _LONGEST_TICK = 8, 12
 _ERRORS_APART = 2
 
 
 def study_report(
-    title: str, index: pd.DataFrame, study: pd.DataFrame, keys: Sequence[str], criterion: str
+    title: str, index: pd.DataFrame, study: pd.DataFrame, keys: Sequence[str], criteria: Sequence[str]
 ) -> str:
-    """`index` has a row for each run, and `study` for each setting of `keys`."""
-    parts = [part for part in _PARTS if f"{part}.log_loss" in index]
+    """`index` has a row for each run, and `study` for each setting of `keys`.
+
+    A setting is judged by the one of `criteria` that its task has.
+    """
+    scores = [score for score in _SCORES if f"test.{score}" in index]
+    parts = [part for part in _PARTS if scores and f"{part}.{scores[0]}" in index]
     alerts = (
         []
         if index["complete"].all()
         else ["Some runs are incomplete; their settings cannot be the best."]
     )
-    if criterion not in index and len(study) > 1:
+    if not criteria and len(study) > 1:
         alerts.append(
             "There are no validation rows, so no setting is named the best: choosing by test "
             "scores would make them flatter it. Run the study with data.val_size=0.2."
         )
-    if keys and study.best.sum() == 1 and (rival := _rival(study, criterion)) is not None:
+    if keys and study.best.sum() == 1 and (rival := _rival(study, criteria[0])) is not None:
         alerts.append(
             f"The best setting is tied with {setting_name(rival, keys)}, within their error over "
             "seeds."
         )
     tiles = [Tile("Settings", str(len(study)), f"in {len(index)} runs")]
     for _, row in study[study.best].iterrows() if keys else ():
-        loss = format_score("log_loss", row[f"{criterion}.mean"])
-        tiles.append(Tile("Best validation log-loss", loss, setting_name(row, keys)))
+        score, loss = judged_by(row, criteria)
+        tiles.append(Tile(f"Best validation {score}", loss, setting_name(row, keys)))
     lead = "Dots are single runs. The line joins the means over seeds and over any other swept key."
-    plots = [Panel(key, "", _plot(index, key, parts), wide=True) for key in keys if parts]
+    plots = [Panel(key, "", _plot(index, key, parts, scores), wide=True) for key in keys if parts]
     sections = [Section("Score against setting", lead, plots)] if plots else []
     sentence = (
-        "The mean ± standard deviation over seeds. The best, by validation log-loss, is shaded."
+        "The mean ± standard deviation over seeds. The best, by validation loss, is shaded."
     )
-    table = Panel("All settings", sentence, grid=_table(study, keys, parts), wide=True)
+    table = Panel("All settings", sentence, grid=_table(study, keys, parts, scores), wide=True)
     return render_page(
         f"Study: {title}",
         alerts=alerts,
@@ -60,6 +65,13 @@ def setting_name(row: pd.Series, keys: Sequence[str]) -> str:
     return " ".join(f"{key}={row[key]}" for key in keys)
 
 
+def judged_by(row: pd.Series, criteria: Sequence[str]) -> tuple[str, str]:
+    """The name and the mean of the score that made this setting the best."""
+    key = next(key for key in criteria if pd.notna(row[f"{key}.mean"]))
+    score = key.partition(".")[2]
+    return score_name(score), format_score(score, row[f"{key}.mean"])
+
+
 def _rival(study: pd.DataFrame, criterion: str) -> pd.Series | None:
     """The runner-up, if the seeds do not tell it from the best. One seed shows no error."""
     best, mean = study[study.best].iloc[0], f"{criterion}.mean"
@@ -70,18 +82,18 @@ def _rival(study: pd.DataFrame, criterion: str) -> pd.Series | None:
     return None
 
 
-def _table(study: pd.DataFrame, keys: Sequence[str], parts: Sequence[str]) -> Grid:
-    columns = [(part, score) for part in parts for score in _SCORES]
+def _table(study: pd.DataFrame, keys: Sequence[str], parts: Sequence[str], scores: Sequence[str]) -> Grid:
+    columns = [(part, score) for part in parts for score in scores]
     header = [
         *keys,
         "Seeds",
-        *(f"{_PARTS[p][0].capitalize()} {SCORE_TITLES[s].lower()}" for p, s in columns),
+        *(f"{_PARTS[p][0].capitalize()} {score_name(s)}" for p, s in columns),
     ]
     rows = []
     for _, row in study.iterrows():
         texts = [*(str(row[key]) for key in keys), str(row["seeds"])]
         for part, score in columns:
-            mean, sd = (row[f"{part}.{score}.{kind}"] for kind in ("mean", "sd"))
+            mean, sd = (row.get(f"{part}.{score}.{kind}", np.nan) for kind in ("mean", "sd"))
             texts.append(
                 format_score(score, mean)
                 + ("" if np.isnan(sd) else f" ± {format_score(score, sd)}")
@@ -90,16 +102,17 @@ def _table(study: pd.DataFrame, keys: Sequence[str], parts: Sequence[str]) -> Gr
     return Grid(header, rows)
 
 
-def _plot(index: pd.DataFrame, key: str, parts: Sequence[str]) -> bytes:
-    figure, row = new_figure(len(_SCORES))
-    for axes, score in zip(row, _SCORES, strict=True):
+def _plot(index: pd.DataFrame, key: str, parts: Sequence[str], scores: Sequence[str]) -> bytes:
+    figure, row = new_figure(len(scores))
+    for axes, score in zip(row, scores, strict=True):
         places = _place(axes, index[key].fillna("").astype(str))
         for part in parts:
-            (name, tint), values = _PARTS[part], index[f"{part}.{score}"]
+            (name, tint), values = _PARTS[part], index.reindex(columns=[f"{part}.{score}"]).iloc[:, 0]
             axes.plot(places, values, "o", color=tint, ms=4, alpha=0.5)
             axes.plot(values.groupby(places).mean(), "-", color=tint, label=name)
-        label(axes, key.replace("$", r"\$"), SCORE_TITLES[score])
-    row[_SCORES.index("accuracy")].yaxis.set_major_formatter(PercentFormatter(1))
+        label(axes, key.replace("$", r"\$"), ALL_SCORE_TITLES[score])
+        if score == "accuracy":
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
     row[0].legend(frameon=False, fontsize=9, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
     return to_png(figure)
 

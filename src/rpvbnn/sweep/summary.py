@@ -17,7 +17,8 @@ from rpvbnn.evaluation.diagnostics import diagnostics
 from rpvbnn.evaluation.outcomes import Outcomes
 from rpvbnn.likelihoods.class_scores import majority_rate
 from rpvbnn.projections.families import LEARNT
-from rpvbnn.report.summary import SCORE_TITLES, caveats, model_summary
+from rpvbnn.report.score_panels import score_name
+from rpvbnn.report.summary import caveats, model_summary
 from rpvbnn.sweep import provenance
 from rpvbnn.sweep.folder.manifest import FORMAT_VERSION, Manifest
 from rpvbnn.sweep.runner import FolderRunner
@@ -90,20 +91,15 @@ def describe(summary: dict[str, Any], folder: Path) -> str:
         "Effective members": f"{summary['effective_members']:.1f} (trained: {counts})",
     }
     if val:
-        both = ", ".join(f"{_title(name)} {_figure(val[name])}" for name in (first, last))
+        both = ", ".join(f"{score_name(name)} {_figure(val[name])}" for name in (first, last))
         lines["Validation"] = f"{both} on {val['rows']} rows"
-    lines |= {f"Test {_title(name)}": _figure(test[name]) for name in names}
-    lines[f"Test {_title(first)}"] += f" on {test['rows']} rows"
+    lines |= {f"Test {score_name(name)}": _figure(test[name]) for name in names}
+    lines[f"Test {score_name(first)}"] += f" on {test['rows']} rows"
     if majority := summary["majority_rate"]:
-        lines[f"Test {_title(first)}"] += f" (majority rate {majority:.3f})"
+        lines[f"Test {score_name(first)}"] += f" (majority rate {majority:.3f})"
     lines["Files"] = f"{folder} (summary.json, members.csv, report.html, model/)"
     table = [f"{label:<19}{value}" for label, value in lines.items()]
     return "\n".join(["", *table, *(f"Warning: {warning}" for warning in summary["warnings"])])
-
-
-def _title(score: str) -> str:
-    title = SCORE_TITLES[score]
-    return title if title.isupper() else title.lower()
 
 
 def _figure(value: float | None) -> str:
@@ -147,7 +143,7 @@ def _stage(members: pd.DataFrame) -> dict[str, Any]:
 def _warnings(summary: dict[str, Any], model: Ensemble, beats_chance: bool) -> list[str]:
     warnings = []
     if not beats_chance:
-        score = _title(_SHOWN[summary["task"]][0])
+        score = score_name(_SHOWN[summary["task"]][0])
         rival = "the majority rate" if summary["majority_rate"] else "chance"
         warnings.append(f"The test {score} is no better than {rival}, allowing for sampling noise.")
         if not LEARNT.keys() & set(model.settings.projection.families):
