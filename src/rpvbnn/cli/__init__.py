@@ -13,21 +13,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rpvbnn import __version__
-from rpvbnn.cli import average, evaluate, fit, inspect, predict, rerun
+from rpvbnn.cli import average, evaluate, example, fit, inspect, predict, rerun
 from rpvbnn.errors import InputError
 
 _COMMANDS = {
+    "example": (example, "write an example study, to try the other commands on"),
     "inspect": (inspect, "show how a table is read"),
-    "fit": (fit, "fit a classifier to a table; save it with a report"),
-    "predict": (predict, "classify new samples with a saved model"),
-    "evaluate": (evaluate, "score the method and the usual classifiers on repeated splits"),
+    "fit": (fit, "fit a model to a table; save it with a report"),
+    "predict": (predict, "predict new samples with a saved model; with labels, validate it"),
+    "evaluate": (evaluate, "score the method and the usual models on repeated splits"),
     "average": (average, "average a sweep's members again, or merge several sweeps"),
     "rerun": (rerun, "repeat a run from what it recorded, and say what differs"),
 }
 _EXAMPLE = """\
 example:
-  rpvbnn fit tumours.csv --label diagnosis --out model
-  rpvbnn predict model new.csv --out predictions.csv
+  rpvbnn example
+  rpvbnn fit study.csv --label diagnosis --batch site --out model
+  rpvbnn predict model validation.csv --out predictions.csv
 
 `rpvbnn COMMAND --help` lists a command's options."""
 
@@ -80,7 +82,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rpvbnn",
-        description="Classify tables with few rows and thousands of features.",
+        description="Predict from tables with few rows and thousands of features.",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -1,7 +1,7 @@
 """Checks, before the work is done, that a result can be written and will destroy no input."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rpvbnn.ensemble.folder import FILES, holds_model
@@ -20,6 +20,22 @@ def check_writable(folder: Path) -> None:
         raise InputError(f"{nearest} is a file, where a folder is needed. Choose another path.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"There is no permission to write in {nearest}. Choose another path.")
+
+
+def checked_files(
+    wanted: Mapping[str, Path | None], inputs: Sequence[str | Path | None]
+) -> dict[str, Path]:
+    """Where to write the files that were asked for, by their flags."""
+    files: dict[str, Path] = {}
+    for flag, path in wanted.items():
+        if path is not None:
+            target = checked_file(path, flag, inputs)
+            for other in (
+                f for f, p in files.items() if p in (target, *target.parents) or target in p.parents
+            ):
+                raise InputError(f"{other} and {flag} both need {path}. Choose another name.")
+            files[flag] = target
+    return files
 
 
 def checked_file(path: Path, flag: str, inputs: Iterable[str | Path | None]) -> Path:

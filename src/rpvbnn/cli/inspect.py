@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Mapping
 
 from rpvbnn.cli.table_options import FILE_HELP, add_table_options, read_options
 
@@ -20,19 +21,22 @@ def run(args: argparse.Namespace) -> None:
     from rpvbnn.io.names import examples
 
     # With labels named, show the very samples that `fit` would use.
-    table = read_table(args.file, read_options(args), need_labels=bool(args.label or args.labels))
+    options = read_options(args)
+    table = read_table(args.file, options, need_labels=bool(options.label or options.labels))
     summary = table.summary()
     if args.json:
         print(json.dumps(summary, indent=2))
         return
-    classes = [f"{name} ({count})" for name, count in summary["classes"].items()]
-    if len(classes) > _CLASSES_SHOWN:
-        classes[_CLASSES_SHOWN:] = [f"and {len(classes) - _CLASSES_SHOWN} more"]
+    outcome = {"Classes": _counted(summary["classes"]) or "none given"}
+    if table.task != "classification" and (values := table.labels) is not None:
+        outcome = {"Outcome": f"{summary['label']}, from {values.min():g} to {values.max():g}"}
     lines = {
         "Samples": f"{summary['n_samples']} ({examples(table.features.index)})",
         "Features": f"{summary['n_features']} ({examples(table.features.columns)})",
-        "Classes": ", ".join(classes) or "none given",
+        **outcome,
+        "Events": summary["n_events"],
         "Groups": summary["n_groups"],
+        "Batches": None if table.batches is None else _counted(dict(table.batches.value_counts())),
         "Dialect": summary["dialect"],
         "Orientation": summary["orientation"],
         "Missing cells": summary["missing_cells"],
@@ -46,3 +50,10 @@ def run(args: argparse.Namespace) -> None:
     # The terminal may lack the letters of the file's names.
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    texts = [f"{name} ({count})" for name, count in counts.items()]
+    if len(texts) > _CLASSES_SHOWN:
+        texts[_CLASSES_SHOWN:] = [f"and {len(texts) - _CLASSES_SHOWN} more"]
+    return ", ".join(texts)

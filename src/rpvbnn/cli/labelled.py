@@ -17,7 +17,9 @@ class Labelled:
 
 
 def read_labelled(args: argparse.Namespace) -> Labelled:
-    table = read_table(args.file, read_options(args), need_labels=True)
+    table = read_table(
+        args.file, read_options(args), need_labels=True, covariates=args.covariates or ()
+    )
     data, summary = to_dataset(table), table.summary()
     features = f"{summary['n_features']:,} feature{'s' * (summary['n_features'] > 1)}"
     units = [
@@ -29,15 +31,9 @@ def read_labelled(args: argparse.Namespace) -> Labelled:
     missing = f" Missing cells, imputed: {summary['missing_cells']:,}." * bool(
         summary["missing_cells"]
     )
-    description = f"Read {len(data):,} samples{within} and {features}. {_outcome(table)}{missing}"
+    from rpvbnn.report.summary import describe_outcome  # slow, so a bad file is reported first
+
+    kind = "Classes of" if data.task == "classification" else "Outcome"
+    outcome = f"{kind} {summary['label']!r}: {describe_outcome(data.labels, data.task)}."
+    description = f"Read {len(data):,} samples{within} and {features}. {outcome}{missing}"
     return Labelled(table, data, description)
-
-
-def _outcome(table: Table) -> str:
-    assert table.labels is not None
-    name, values = repr(str(table.labels.name)), table.labels
-    if table.task == "classification":
-        counts = values.value_counts().sort_index().items()
-        return f"Classes of {name}: {', '.join(f'{label} ({n:,})' for label, n in counts)}."
-    events = "" if table.events is None else f", with {table.events.sum():,.0f} events"
-    return f"{name} runs from {values.min():g} to {values.max():g}{events}."

@@ -10,7 +10,7 @@ FILE_HELP = "CSV, TSV, Excel, Parquet, MATLAB, NPZ, ARFF, GCT, AnnData, BIOM, QI
 _LABEL_FLAGS: dict[str, dict[str, Any]] = {
     "--label": {
         "metavar": "COL",
-        "help": "the column of the class labels (their row if genes are in rows): "
+        "help": "the column of the labels (their row if genes are in rows): "
         "a name, a number counted from 1, or 'last'",
     },
     "--labels": {

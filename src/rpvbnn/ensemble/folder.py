@@ -16,7 +16,7 @@ FORMAT = "rpvbnn-model"
 HEADER, ARRAYS, REPORT = "model.json", "arrays.safetensors", "report.html"
 FILES = (HEADER, ARRAYS, REPORT)
 _OUR_HEADER = re.compile(rf'\s*\{{\s*"format":\s*"{FORMAT}"'.encode())
-_OUR_REPORT = b"Written by rpvbnn "  # in its footer
+OUR_REPORT = b"Written by rpvbnn "  # in its footer
 _WAITING = r"arrays\.[0-9a-f]{16}\.safetensors|report\.[0-9a-f]{16}\.html"
 _LEFTOVER = re.compile(rf"{_WAITING}|\.({_WAITING}|model\.json)\.[0-9a-f]{{12}}\.tmp")
 
@@ -103,4 +103,4 @@ def _header(folder: Path) -> dict[str, Any]:
 
 def _owns_report(folder: Path) -> bool:
     report = folder / REPORT
-    return holds_model(folder) and report.is_file() and _OUR_REPORT in report.read_bytes()
+    return holds_model(folder) and report.is_file() and OUR_REPORT in report.read_bytes()

@@ -23,24 +23,33 @@ _ERRORS = ("log_loss", "rmse", "mae")
 Scores = dict[str, float]
 
 
+def scores(outcomes: Outcomes) -> Scores:
+    """By their names; NaN where these rows leave one undefined."""
+    if (splits := outcomes.splits) is not None and np.ptp(splits):
+        parts = [scores(outcomes.take(splits == split)) for split in np.unique(splits)]
+        return pd.DataFrame(parts, dtype=float).mean().to_dict()
+    if isinstance(outcomes.likelihood, Categorical):
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return dict(_class_scores(outcomes))
+    found = outcomes.likelihood.scores(outcomes.predictive, outcomes.labels)
+    return {name: np.nan if value is None else value for name, value in found.items()}
+
+
 def diagnostics(outcomes: Outcomes) -> pd.DataFrame:
     """A row for each score that these rows define, with the columns estimate, low and high."""
-    estimate, variance, quantile = _jackknife(lambda rows: _scores(outcomes.take(rows)), outcomes)
+    estimate, variance, quantile = _jackknife(lambda rows: scores(outcomes.take(rows)), outcomes)
     counts, rows = _counts(outcomes), {}
-    for name, value in estimate.dropna().items():
+    rows_a_group = len(set(outcomes.samples)) / counts["accuracy"]
+    for name, value in estimate.dropna().to_dict().items():
         reach = quantile * np.sqrt(variance[name])
         if name == "r2":  # the share of the variance that is left is skewed, as all errors are
             ends = 1 - _about_the_log(1 - value, reach)[::-1]
         elif name in _ERRORS:
             ends = _about_the_log(value, reach)
         else:
-            size = counts.get(str(name), counts["rarest"])
+            size = counts.get(name, counts["rarest"])
             if variance[name] > 1e-15 and 0 < value < 1:
-                most = (
-                    size * len(set(outcomes.samples)) / counts["accuracy"]
-                    if name in counts
-                    else np.inf
-                )
+                most = size * rows_a_group if name in counts else np.inf
                 size = min(value * (1 - value) / variance[name], most)
             ends = _wilson(value, size, quantile)
         rows[name] = (value, *(ends if np.isfinite(quantile) else (np.nan, np.nan)))
@@ -51,7 +60,7 @@ def differences(ours: Outcomes, theirs: Outcomes) -> pd.DataFrame:
     """The same for our scores less theirs, on the same rows."""
 
     def gaps(rows: NDArray[np.bool_]) -> Scores:
-        one, other = _scores(ours.take(rows)), _scores(theirs.take(rows))
+        one, other = scores(ours.take(rows)), scores(theirs.take(rows))
         return {name: one[name] - other[name] for name in one}
 
     estimate, variance, quantile = _jackknife(gaps, ours)
@@ -61,50 +70,51 @@ def differences(ours: Outcomes, theirs: Outcomes) -> pd.DataFrame:
 
 
 def _jackknife(
-    scores: Callable[[NDArray[np.bool_]], Scores], outcomes: Outcomes
+    of: Callable[[NDArray[np.bool_]], Scores], outcomes: Outcomes
 ) -> tuple["pd.Series[float]", "pd.Series[float]", float]:
     """The estimates, their variances, and the multiple of an error that gives 95%."""
     groups = numbered(outcomes.groups)
     blocks = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _MOST_BLOCKS
-    count, estimate = blocks.max() + 1, pd.Series(scores(blocks >= 0), dtype=float)
+    count, estimate = blocks.max() + 1, pd.Series(of(blocks >= 0), dtype=float)
     if count < 2:
         return estimate, estimate * np.nan, np.nan
-    without = pd.DataFrame([scores(blocks != block) for block in range(count)], dtype=float)
+    without = pd.DataFrame([of(blocks != block) for block in range(count)], dtype=float)
     return estimate, (count - 1) * without.var(ddof=0), float(stdtrit(count - 1, 0.975))
 
 
-def _scores(outcomes: Outcomes) -> Scores:
-    if isinstance(outcomes.likelihood, Categorical):
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return dict(_class_scores(outcomes))
-    found = outcomes.likelihood.scores(outcomes.predictive, outcomes.labels)
-    return {name: np.nan if value is None else value for name, value in found.items()}
+def area_under_roc(truth: NDArray[np.bool_], values: NDArray[np.float64]) -> float:
+    """NaN unless `truth` has both values."""
+    ours, others = values[truth], np.sort(values[~truth])
+    halves = sum(np.searchsorted(others, ours, side).sum() for side in ("left", "right"))
+    return float(halves / (2 * pairs)) if (pairs := len(ours) * len(others)) else np.nan
 
 
 def _class_scores(outcomes: Outcomes) -> Iterator[tuple[str, float]]:
     """By ranks and sums, since scikit-learn's checks would take seconds over a jackknife."""
-    from scipy.stats import rankdata
-
     p, truth = outcomes.predictive, outcomes.labels[:, None] == outcomes.classes
     called, sizes = outcomes.picks[:, None] == np.arange(p.shape[1]), truth.sum(0)
     hits, positive = (truth & called).sum(0), outcomes.target_class
-    aucs = ((rankdata(p, axis=0) * truth).sum(0) - sizes * (sizes + 1) / 2) / (
-        sizes * (len(p) - sizes)
-    )
     yield "accuracy", hits.sum() / len(p)
-    yield "balanced_accuracy", pd.Series(hits / sizes).mean()
-    yield "auc", pd.Series(aucs).mean() if positive is None else aucs[positive]
+    # Labels that the model does not know count as one more class, which it never predicts.
+    yield "balanced_accuracy", _mean([*(hits / sizes), 0 if sizes.sum() < len(p) else np.nan])
+    columns = range(p.shape[1]) if positive is None else [positive]
+    yield "auc", _mean([area_under_roc(truth[:, c], p[:, c]) for c in columns])
     if positive is not None:
         real, call, own = truth[:, positive], called[:, positive], p[:, positive]
         yield "sensitivity", (real & call).sum() / real.sum()
         yield "specificity", (~real & ~call).sum() / (~real).sum()
         yield "ppv", (real & call).sum() / call.sum()
         yield "npv", (~real & ~call).sum() / (~call).sum()
-        precisions = rankdata(-own[real], "max") / rankdata(-own, "max")[real]
-        yield "average_precision", precisions.sum() / real.sum()
+        found, named = (np.searchsorted(np.sort(-v), -own[real], "right") for v in (own[real], own))
+        yield "average_precision", np.nan if real.all() else _mean(found / named)
     errors = np.square(p - truth)
     yield "brier", errors.sum(1).mean() / 2 if positive is None else errors[:, positive].mean()
     yield "log_loss", -np.log((p * truth).sum(1).clip(1e-6)).mean()
+
+
+def _mean(values: Any) -> float:
+    """Of those that are defined."""
+    return np.nansum(values) / np.isfinite(values).sum()
 
 
 def _counts(outcomes: Outcomes) -> dict[str, float]:
@@ -116,7 +126,7 @@ def _counts(outcomes: Outcomes) -> dict[str, float]:
     everyone, strata = groups(slice(None)), outcomes.likelihood.strata(outcomes.labels)
     rarest = min(groups(strata == stratum) for stratum in np.unique(strata))
     counts = {"rarest": rarest, "accuracy": everyone}
-    if isinstance(outcomes.likelihood, Categorical) and (at := outcomes.target_class) is not None:
+    if (at := outcomes.target_class) is not None:
         real, call = outcomes.labels == outcomes.classes[at], outcomes.picks == at
         names, masks = ("sensitivity", "specificity", "ppv", "npv"), (real, ~real, call, ~call)
         counts |= {name: groups(m) for name, m in zip(names, masks, strict=True)}

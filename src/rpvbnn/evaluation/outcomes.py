@@ -4,11 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from rpvbnn.ensemble.decision import decide_by
-from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.ensemble.decision import decide, decide_by
+from rpvbnn.ensemble.model import Ensemble, Prediction
+from rpvbnn.io.names import fold
 from rpvbnn.likelihoods import Categorical, Likelihood
+
+HELD_OUT = "held-out rows"
+_CONTROLS = {"benign", "control", "controls", "ctrl", "ctr", "hc", "healthy", "negative", "normal"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +28,7 @@ class Outcomes:
     kind: str  # such as "test rows"
     decided: NDArray[np.int64] | None = None  # (rows,): each row's class, if not its likeliest
     positive: int | None = None  # the class that the user named so
+    splits: NDArray[np.int64] | None = None  # (rows,): if given, scores are means over these
 
     @classmethod
     def held_out(cls, model: Ensemble, samples: NDArray[Any] | None = None) -> Self | None:
@@ -31,7 +37,21 @@ class Outcomes:
         samples = np.arange(1, len(held.labels) + 1) if samples is None else samples
         decided = None if model.specificity is None else decide_by(model, held.predictive)
         rows = held.predictive, held.labels, samples, held.groups
-        return cls(model.likelihood, *rows, "held-out rows", decided, model.positive)
+        return cls(model.likelihood, *rows, HELD_OUT, decided, model.positive)
+
+    @classmethod
+    def predicted(
+        cls,
+        model: Ensemble,
+        prediction: Prediction,
+        labels: NDArray[Any],
+        samples: NDArray[Any],
+        groups: NDArray[np.int64],
+        kind: str,
+    ) -> Self:
+        decided = None if model.specificity is None else decide(model, prediction)
+        rows = prediction.predictive, labels, samples, groups
+        return cls(model.likelihood, *rows, kind, decided, model.positive)
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -44,9 +64,24 @@ class Outcomes:
 
     @property
     def target_class(self) -> int | None:
-        """The positive one: as named, or else the second of two."""
-        return 1 if self.positive is None and len(self.classes) == 2 else self.positive
+        return target_class(self.likelihood, self.positive)
 
     def take(self, rows: NDArray[Any]) -> Self:
-        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return replace(self, **arrays)
+
+
+def target_class(likelihood: Likelihood, positive: int | None) -> int | None:
+    """The positive class: as named, or else the second of two, unless that is named a control."""
+    if positive is not None or not isinstance(likelihood, Categorical):
+        return positive
+    controls = [fold(str(name)) in _CONTROLS for name in likelihood.classes]
+    return int(controls != [False, True]) if len(controls) == 2 else None
+
+
+def as_prediction(likelihood: Likelihood, predictive: NDArray[np.float64]) -> Prediction:
+    """For rows of which only the predictive was kept, so that their uncertainty is not split."""
+    total = likelihood.uncertainty(torch.tensor(predictive)).numpy()
+    return Prediction(predictive, total, total, np.zeros(len(total), dtype=bool))

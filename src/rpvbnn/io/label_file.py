@@ -53,9 +53,12 @@ class LabelFile:
         return [self.texts[at] for at in sorted(columns, key=self._is_mere_number)]
 
     def join(
-        self, block: Block, options: ReadOptions, notes: Notes
-    ) -> tuple[str, list[str], dict[str, list[str]]]:
-        """The label column's name, and each sample's label and asides; '' if it has none."""
+        self, block: Block, options: ReadOptions, wanted: dict[str, str], notes: Notes
+    ) -> tuple[str | None, list[str], dict[str, list[str]]]:
+        """The label column's name, and each sample's label and asides; '' if it has none.
+
+        `wanted` names the asides by their flags. A file of asides alone has no label column.
+        """
         ids = block.ids or []
         if self.count is not None:
             if self.count != len(ids):
@@ -78,10 +81,12 @@ class LabelFile:
             values = [[name, *column] for name, column in zip(names, values, strict=True)]
             names = None
         names = names or [str(at + 1) for at in range(len(texts))]
-        places = {flag: find_name(name, names, flag) for flag, name in options.asides.items()}
+        places = {flag: find_name(name, names, flag) for flag, name in wanted.items()}
         asides = {flag: at for flag, at in places.items() if at is not None}
-        label = _label_column(names, [key, *asides.values()], options.label, self.dialect.label)
-        labels = without_unknown(values[label], self.dialect, notes)
+        label, labels = None, [""] * len(texts[key])
+        if options.label or not asides or len({key, *asides.values()}) < len(names):
+            label = _label_column(names, [key, *asides.values()], options.label, self.dialect.label)
+            labels = without_unknown(values[label], self.dialect, notes)
         _check_repeats(texts[key], labels)
 
         keys = list(dict.fromkeys(texts[key]))
@@ -107,7 +112,12 @@ class LabelFile:
             for at, name in enumerate(names):
                 if at not in (key, label, *asides.values()) and is_patient_name(name):
                     _warn_of_shared_patients(name, pick(texts[at]), notes)
-        return names[label], pick(labels), {flag: pick(texts[at]) for flag, at in asides.items()}
+        # Ids such as 1.1 and 1.10 differ, but a covariate's numbers need one notation.
+        joined = {
+            flag: pick((texts if flag in options.asides else values)[at])
+            for flag, at in asides.items()
+        }
+        return None if label is None else names[label], pick(labels), joined
 
     def _is_mere_number(self, at: int) -> bool:
         """Whether a column may be a row counter or an age, which fit ids only by accident."""

@@ -68,6 +68,20 @@ def clean_numbers(texts: list[str], name: str, notes: Notes) -> pd.Series:
     return numbers
 
 
+def clean_covariate(levels: list[str | None], name: str) -> np.ndarray | pd.Categorical:
+    """Numbers or categories, from a column that is not in the table of features."""
+    texts = pd.Series(levels, dtype=object)
+    numbers = pd.to_numeric(texts, errors="coerce").astype(float)
+    if not len(words := texts[texts.notna() & numbers.isna()].unique()):
+        return numbers.to_numpy()
+    if numbers.nunique() > _MANY_CLASSES:
+        raise InputError(
+            f"The covariate {name!r} has {examples(words)} among its numbers. Correct that, or "
+            "pass it to --missing."
+        )
+    return pd.Categorical(texts)
+
+
 def clean_events(levels: pd.Series, value: str | None, notes: Notes) -> pd.Series:
     """1 for the event, 0 for a censored time, and NaN. Which is which is never guessed."""
     keys = levels.map(_event_key, na_action="ignore")

@@ -21,6 +21,7 @@ from rpvbnn.io.dialects.rows import read_block
 from rpvbnn.io.grid import Block
 from rpvbnn.io.label_file import LabelFile, read_label_file
 from rpvbnn.io.labels import (
+    clean_covariate,
     clean_events,
     clean_labels,
     clean_numbers,
@@ -39,6 +40,7 @@ from rpvbnn.io.source import read_bytes
 from rpvbnn.io.table import Table
 
 _DEFAULTS = ReadOptions()
+_COVARIATE = "--covariates "  # with its name, the flag of one that is not in the table itself
 _MOST_CLASSES = 10  # in a tool's usual place for them, which may hold measurements instead
 
 
@@ -48,6 +50,7 @@ def read_table(
     *,
     need_labels: bool = False,
     known_features: Sequence[str] | None = None,
+    covariates: Sequence[str] = (),
 ) -> Table:
     """Read a table in any of the formats and dialects of docs/file-formats.md.
 
@@ -57,6 +60,8 @@ def read_table(
         need_labels: Whether to insist on labels and leave out the samples that have none.
         known_features: A model's features. They settle the orientation, the header and the id
             column, and no other column can then cause an error.
+        covariates: Features that, unless the table has them, are taken from its annotations or
+            from the labels file.
 
     Raises:
         InputError: If the file cannot be read, or can be read in more than one way.
@@ -80,13 +85,19 @@ def read_table(
             refuse_long(block)
         if dialect.alleles and known is not None and block.names:
             block = count_alleles_alike(block, known, notes)
-        features, labels, asides = _separate(block, dialect, label_file, clues, options, notes)
+        # A table without names is matched by position, so nothing can be added to it.
+        elsewhere = [name for name in covariates if block.names and name not in block.names]
+        features, labels, asides = _separate(
+            block, dialect, label_file, clues, options, elsewhere, notes
+        )
         if labels is None:
             _report_no_labels(block, options, need_labels, clues, notes)
         if "--group" not in asides and options.dialect != NO_DIALECT:
             asides |= _patients(features.ids or [], dialect, notes)
         table = _assemble(features, labels, asides, options, need_labels, known, notes)
         if known is None:
+            for name in (name for name in covariates if name not in table.features):
+                raise unknown_name(name, list(table.features), "--covariates")
             warn_of_leaks(table.features, table.labels, notes, table.task == "classification")
     return replace(table, notes=tuple(notes), dialect=dialect.name or None, left_out=notes.left_out)
 
@@ -113,6 +124,7 @@ def _separate(
     label_file: LabelFile | None,
     clues: Clues,
     options: ReadOptions,
+    covariates: Sequence[str],
     notes: Notes,
 ) -> tuple[Block, _Column | None, dict[str, _Column]]:
     """The features with their ids, the labels, and the asides by their flags."""
@@ -129,6 +141,10 @@ def _separate(
         for flag, name in options.asides.items()
     }
     asides = {flag: column for flag, column in found.items() if column}
+    borrowed = {f"{_COVARIATE}{name}": name for name in covariates}
+    for flag, name in borrowed.items():
+        if (at := find_name(name, list(block.annotations), flag)) is not None:
+            asides[flag] = _Column(*list(block.annotations.items())[at])
     if labels and label_file is None and options.label is None:
         notes.append(f"The labels are in {labels.name!r} (--label).")
     used = [column.name for column in (labels, *asides.values()) if column]
@@ -151,14 +167,18 @@ def _separate(
             raise unknown_name(text, header + ids, "--drop")
 
     if label_file is not None:
-        name, label_texts, aside_texts = label_file.join(block, options, notes)
-        # A copy of the labels among the features would give the answer away.
-        copy = None if labels else find_name(name, block.names or [], "--label")
-        if copy is not None or labels:
-            notes.append(f"The table's own {name!r} was left out in favour of the labels file.")
-            block = block.without([] if copy is None else [copy])
-        labels = _Column(name, label_texts)
-        asides |= {flag: _Column(options.asides[flag], own) for flag, own in aside_texts.items()}
+        sought = options.asides | borrowed
+        title, label_texts, aside_texts = label_file.join(block, options, sought, notes)
+        if title is not None:
+            # A copy of the labels among the features would give the answer away.
+            copy = None if labels else find_name(title, block.names or [], "--label")
+            if copy is not None or labels:
+                notes.append(
+                    f"The table's own {title!r} was left out in favour of the labels file."
+                )
+                block = block.without([] if copy is None else [copy])
+            labels = _Column(title, label_texts)
+        asides |= {flag: _Column(sought[flag], own) for flag, own in aside_texts.items()}
     for flag in options.asides.keys() - asides.keys():
         raise unknown_name(options.asides[flag], [*block.annotations, *header], flag)
     return block, labels, asides
@@ -203,8 +223,13 @@ def _assemble(
     index = index[rows]
     block = replace(block, body=block.body.select(rows=rows))
     outcome, task, series = None, options.task or "classification", {}
+    covariates = {}
     for flag, column in asides.items():
         levels = clean_levels([column.texts[row] for row in rows])
+        if flag.startswith(_COVARIATE):
+            name = flag.removeprefix(_COVARIATE)
+            covariates[name] = clean_covariate(levels, name)
+            continue
         series[flag] = pd.Series(levels, index=index, name=column.name, dtype=object)
         if (need_labels or flag == "--batch") and None in levels:
             raise InputError(
@@ -216,8 +241,11 @@ def _assemble(
         clean = clean_labels if task == "classification" else clean_numbers
         outcome = clean(texts, labels.name, notes).set_axis(index)
     events = series.get("--event")
+    features = build_features(block, index, options, known, notes)
+    if covariates:
+        features = pd.concat([features, pd.DataFrame(covariates, index=index)], axis=1)
     return Table(
-        build_features(block, index, options, known, notes),
+        features,
         outcome,
         series.get("--group"),
         batches=series.get("--batch"),

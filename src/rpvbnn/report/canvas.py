@@ -1,13 +1,11 @@
-"""The look that all plots share.
-
-Users' text never enters a plot, where it could be read as mathematics or lack a glyph: it goes
-into the table beside it.
-"""
+"""The look that all plots share, and their files."""
 
 import io
+import warnings
+from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#8793a1"
@@ -17,20 +15,26 @@ _COLOURS = (
 )  # fmt: skip
 # In inches. Fixed margins halve the drawing time, as a layout engine draws everything twice.
 _HEIGHT, _LEFT, _RIGHT, _BOTTOM, _TOP = 3.4, 0.85, 0.15, 0.55, 0.35
+_LONGEST_TEXT = 24
+# Text stays text, for an editor to change. Without a date or a random id, a file can be repeated.
+_FILE_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "rpvbnn", "pdf.fonttype": 42}
+_METADATA = {"png": {"Software": None}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def colour(index: int) -> str:
     return _COLOURS[index % len(_COLOURS)]
 
 
-def new_figure(panels: int = 1, width: float = 5.0) -> tuple[Figure, list[Axes]]:
-    """Panels side by side, each `width` inches wide."""
+def new_figure(
+    panels: int = 1, width: float = 5.0, *, height: float = _HEIGHT, left: float = _LEFT
+) -> tuple[Figure, list[Axes]]:
+    """Panels side by side, each `width` inches wide with its margin on the `left`."""
     total = width * panels
-    figure = Figure(figsize=(total, _HEIGHT), dpi=140, facecolor="white")
+    figure = Figure(figsize=(total, height), dpi=140, facecolor="white")
     row = []
     for index in range(panels):
-        left, inner = (index * width + _LEFT) / total, (width - _LEFT - _RIGHT) / total
-        axes = figure.add_axes((left, _BOTTOM / _HEIGHT, inner, 1 - (_BOTTOM + _TOP) / _HEIGHT))
+        start, inner = (index * width + left) / total, (width - left - _RIGHT) / total
+        axes = figure.add_axes((start, _BOTTOM / height, inner, 1 - (_BOTTOM + _TOP) / height))
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
         axes.tick_params(color=GREY, labelsize=9)
@@ -47,7 +51,29 @@ def label(axes: Axes, x: str, y: str, title: str = "") -> None:
     axes.set_title(title, loc="left", y=1.0, fontsize=11, fontweight="bold")
 
 
-def to_png(figure: Figure) -> bytes:
+def legend(axes: Axes, place: str = "best", columns: int = 1) -> None:
+    axes.legend(
+        loc=place, ncols=columns, fontsize=8, edgecolor="none", columnspacing=1, handlelength=1.4
+    )
+
+
+def plain(name: object) -> str:
+    """A user's text, short, and such that it is neither mathematics nor hidden from a legend."""
+    text = "".join(letter if letter.isprintable() else "?" for letter in str(name))
+    half = _LONGEST_TEXT // 2
+    text = text if len(text) <= _LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}"
+    return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def to_file(figure: Figure, kind: str) -> bytes:
+    """`kind` is png, svg or pdf."""
     buffer = io.BytesIO()
-    FigureCanvasAgg(figure).print_png(buffer, metadata={"Software": None})
+    with rc_context(_FILE_SETTINGS), warnings.catch_warnings():
+        if kind == "svg":  # whose text the viewer sets, in its own fonts
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer, format=kind, metadata=_METADATA[kind])
     return buffer.getvalue()
+
+
+def to_png(figure: Figure) -> bytes:
+    return to_file(figure, "png")

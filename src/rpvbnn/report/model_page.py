@@ -1,27 +1,54 @@
 """The report on one fitted model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rpvbnn.data.dataset import Dataset
+from rpvbnn.data.dataset import Dataset, numbered
 from rpvbnn.ensemble.model import Ensemble
-from rpvbnn.likelihoods.class_scores import majority_rate, score
-from rpvbnn.report.page import Section, Tile, render_page
-from rpvbnn.report.prediction_panels import Outcomes, prediction_panels
-from rpvbnn.report.search_panels import dimension_panel, feature_panel, member_panels
-from rpvbnn.report.summary import SCORE_TITLES, caveats, format_score, format_span
+from rpvbnn.evaluation.outcomes import HELD_OUT, Outcomes, as_prediction
+from rpvbnn.io.notes import WARNING
+from rpvbnn.likelihoods.class_scores import majority_rate
+from rpvbnn.report.feature_panels import (
+    FEATURES_SHOWN,
+    feature_panel,
+    panel_search_panels,
+    top_features,
+)
+from rpvbnn.report.methods import methods_section
+from rpvbnn.report.page import Page, Panel, Section
+from rpvbnn.report.prediction_panels import prediction_panels
+from rpvbnn.report.predictions import Predicted
+from rpvbnn.report.ranking import feature_ranking
+from rpvbnn.report.sample_panels import Samples, heat_map_panel, sample_panels
+from rpvbnn.report.score_panels import (
+    batch_panels,
+    covariate_panels,
+    score_panel,
+    score_table,
+    score_tiles,
+)
+from rpvbnn.report.search_panels import dimension_panel, member_panels
+from rpvbnn.report.summary import (
+    caveats,
+    describe_outcome,
+    signal_sentence,
+    threshold_sentence,
+    view_sentence,
+)
 from rpvbnn.seeds import generator
 
 # About a second of prediction; past it, the page shows a sample of the rows.
 _MULTIPLICATIONS, _LEAST_ROWS, _MOST_ROWS = 1e10, 500, 10_000
-_TEST, _HELD_OUT, _TRAINING = "test rows", "held-out rows", "training rows"
+_TEST, _TRAINING = "test rows", "training rows"
 _LEADS = {
     _TEST: "These figures are on {count} test rows, which took no part in the fit.",
-    _HELD_OUT: (
+    HELD_OUT: (
         "These figures are cross-fitted: each of the {count} training rows was predicted by "
         "members fitted without it, weighted by their scores on other rows. They estimate the "
         "result on new samples of the same kind."
@@ -43,87 +70,142 @@ def model_report(
     test_probabilities: NDArray[np.float64] | None = None,
     warnings: Sequence[str] | None = None,
 ) -> str:
-    """One self-contained HTML page.
-
-    Args:
-        model: What to report on.
-        title: The page's heading.
-        notes: Sentences on how the data was read.
-        train: The rows that `model` was fitted on, in their order.
-        test: Rows that it has not seen. Without them, the page shows the held-out predictions of
-            the training rows or, lacking those too, the fit to the training rows.
-        test_probabilities: The model's prediction of `test`, if the caller has it already.
-        warnings: Sentences to head the page, in place of those that it would write itself.
-    """
-    findings = model.findings
-    alerts, tiles = caveats(model), []
-    sections = [Section("What the model found", "", [dimension_panel(model), feature_panel(model)])]
-    if found := _outcomes(model, train, test, test_probabilities):
-        outcomes, total = found
-        scores = score(outcomes.probabilities, outcomes.labels, outcomes.classes)
-        majority, shown = majority_rate(outcomes.labels), len(outcomes.labels)
-        for name, heading in SCORE_TITLES.items():
-            tiles.append(Tile(heading, format_score(name, scores[name]), f"on {outcomes.kind}"))
-        if (scores["accuracy"] or 0) <= majority and findings.signal_found is not False:
-            alerts.append(f"Accuracy on the {outcomes.kind} is no better than the majority rate.")
-        count = f"{total:,}" if shown == total else f"a random {shown:,} of the {total:,}"
-        lead = _LEADS[outcomes.kind].format(count=count)
-        lead += f" Always naming the commonest class would score {majority:.1%}."
-        sections.append(Section("How well it predicts", lead, prediction_panels(outcomes)))
-    interval = f"90% interval: {format_span(findings.dim_interval)}"
-    tiles.append(Tile("Best dimension", str(findings.best_dim), interval))
-    data = Section("How the data was read", _describe(model, train, test), bullets=notes)
-    members = Section(
-        "The members",
-        "Each is a Bayesian network on one projection of the features.",
-        member_panels(model),
-    )
-    alerts = alerts if warnings is None else list(warnings)
-    return render_page(title, alerts=alerts, tiles=tiles, sections=[data, *sections, members])
+    """One self-contained HTML page; see `ModelReport`."""
+    return ModelReport(model, train, test, test_probabilities).page(title, notes, warnings).html()
 
 
 def sample_names(rows: Dataset) -> NDArray[Any]:
-    """A table's index, or row numbers from 1."""
-    if isinstance(rows.features, pd.DataFrame):
-        return np.array([str(name) for name in rows.features.index], dtype=object)
-    return np.arange(1, len(rows) + 1)
+    return rows.names
 
 
-def _class_counts(labels: NDArray[Any]) -> str:
-    names, counts = np.unique(labels, return_counts=True)
-    return ", ".join(f"{name} ({count:,})" for name, count in zip(names, counts, strict=True))
+@dataclass(frozen=True, eq=False)
+class ModelReport:
+    """What there is to say of a model, worked out once for the page and the terminal.
 
+    Attributes:
+        train: The rows that `model` was fitted on, in their order.
+        test: Rows that it has not seen. Without them, the report is on the held-out predictions
+            of the training rows or, lacking those too, on the fit to the training rows.
+        test_predictive: The model's predictive of `test`, if the caller has it already.
+    """
 
-def _describe(model: Ensemble, train: Dataset | None, test: Dataset | None) -> str:
-    text = f"{len(model.schema.names):,} features and {len(model.classes)} classes."
-    for name, rows in (("training", train), ("test", test)):
-        if rows is not None:
-            text += f" {len(rows):,} {name} rows: {_class_counts(rows.labels)}."
-    return text
+    model: Ensemble
+    train: Dataset | None
+    test: Dataset | None = None
+    test_predictive: NDArray[np.float64] | None = None
+
+    @cached_property
+    def outcomes(self) -> Outcomes | None:
+        return _outcomes(self.model, self.train, self.test, self.test_predictive)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        assert self.outcomes is not None
+        return score_table(self.outcomes)
+
+    @property
+    def majority(self) -> float | None:
+        """The accuracy of always naming the commonest class, if there are classes."""
+        if self.outcomes is None or "accuracy" not in self.scores.index:
+            return None
+        return majority_rate(self.outcomes.labels)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        return feature_ranking(self.model)
+
+    @cached_property
+    def by_batch(self) -> list[Panel]:
+        return batch_panels(self.model)
+
+    @cached_property
+    def over_covariates(self) -> list[Panel]:
+        return covariate_panels(self.model)
+
+    def page(self, title: str, notes: Sequence[str], warnings: Sequence[str] | None = None) -> Page:
+        """Is there a signal, how good, on which samples, which features; and last, the members.
+
+        `notes` are on how the data was read. `warnings` replace the page's own on the fit.
+        """
+        model, alerts, tiles, sections = self.model, caveats(self.model), [], []
+        if (outcomes := self.outcomes) is not None:
+            tiles, sections = score_tiles(self.scores, outcomes.kind), [self._performance(outcomes)]
+            # A threshold gives up accuracy on purpose.
+            judged = model.findings.signal_found is not False and outcomes.decided is None
+            if judged and self.majority and self.scores.estimate["accuracy"] <= self.majority:
+                alerts.append(
+                    f"Accuracy on the {outcomes.kind} is no better than the majority rate."
+                )
+        samples = None if self.train is None else Samples.of(model, self.train, _TRAINING)
+        drawn = [*(sample_panels(samples) if samples else ()), *self.by_batch]
+        members = f"Each is a Bayesian network on one projection. {view_sentence(model)}"
+        sections += [
+            Section("On which samples", self._describe(), drawn),
+            self._features(samples),
+            methods_section(model),
+            *([Section("How the data was read", bullets=notes)] if notes else []),
+            Section("The members", members, [dimension_panel(model), *member_panels(model)]),
+        ]
+        alerts = [*(alerts if warnings is None else warnings), *model.findings.notes.values()]
+        alerts += [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
+        return Page(title, list(dict.fromkeys(alerts)), tiles, sections, signal_sentence(model))
+
+    def _performance(self, outcomes: Outcomes) -> Section:
+        shown = len(outcomes.labels)
+        total = len(self.test or self.train or outcomes.labels)
+        count = f"{total:,}" if shown == total else f"a random {shown:,} of the {total:,}"
+        lead = _LEADS[outcomes.kind].format(count=count)
+        if self.majority is not None:
+            lead += f" Always naming the commonest class would score {self.majority:.1%}."
+        predicted = Predicted(self.model, as_prediction(self.model.likelihood, outcomes.predictive))
+        panels = [
+            score_panel(outcomes, self.scores),
+            *prediction_panels(outcomes, predicted),
+            *self.over_covariates,
+        ]
+        lead = f"{lead} {threshold_sentence(self.model)}".strip()
+        return Section("How well it predicts", lead, panels)
+
+    def _features(self, samples: Samples | None) -> Section:
+        model, lead = self.model, ""
+        panels = [feature_panel(model, self.ranking), *panel_search_panels(model)]
+        if model.findings.signal_found is False:  # a heat map of lucky features would convince
+            lead = "With no signal, this ranking may be all chance."
+        elif samples is not None:
+            top = top_features(model, self.ranking, FEATURES_SHOWN)
+            panels.append(heat_map_panel(samples, top.head(2 * FEATURES_SHOWN)))
+        return Section("Which features", lead, panels)
+
+    def _describe(self) -> str:
+        text = f"{len(self.model.schema.names):,} features."
+        for name, rows in (("training", self.train), ("test", self.test)):
+            if rows is not None:
+                outcome = describe_outcome(rows.labels, self.model.likelihood.task)
+                text += f" {len(rows):,} {name} rows: {outcome}."
+        return text
 
 
 def _outcomes(
     model: Ensemble,
     train: Dataset | None,
     test: Dataset | None,
-    probabilities: NDArray[np.float64] | None,
-) -> tuple[Outcomes, int] | None:
-    """The most honest predictions at hand, and the number of rows that they stand for."""
-    held_out = model.findings.held_out
-    if test is None and held_out is not None:
-        count, labels = len(held_out.labels), held_out.labels
-        names = np.arange(1, count + 1) if train is None else sample_names(train)
-        return Outcomes(held_out.predictive, model.classes, labels, names, _HELD_OUT), count
+    predictive: NDArray[np.float64] | None,
+) -> Outcomes | None:
+    """The most honest predictions at hand."""
+    if test is None and (held := Outcomes.held_out(model, None if train is None else train.names)):
+        return held
     rows, kind = (train, _TRAINING) if test is None else (test, _TEST)
     if rows is None:
         return None
-    count, names = len(rows), sample_names(rows)
-    if probabilities is None:
+    count, names = len(rows), rows.names
+    if predictive is None:
         if count > (affordable := _affordable_rows(model)):
             chosen = np.sort(generator("report").permutation(count)[:affordable])
             rows, names = rows.take(chosen), names[chosen]
-        probabilities = model.predict(rows.features).predictive
-    return Outcomes(probabilities, model.classes, rows.labels, names, kind), count
+        predictive = model.predict(rows.features).predictive
+    groups = np.arange(len(rows)) if rows.groups is None else numbered(rows.groups)
+    prediction = as_prediction(model.likelihood, predictive)
+    return Outcomes.predicted(model, prediction, rows.labels, names, groups, kind)
 
 
 def _affordable_rows(model: Ensemble) -> int:

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.likelihoods import Categorical
 from rpvbnn.report.canvas import BLUE, GREY, ORANGE, colour, label, new_figure, to_png
 from rpvbnn.report.summary import format_span
 
@@ -19,6 +21,10 @@ _ELBOS_SHOWN = 2000
 
 
 def dimension_png(model: Ensemble) -> bytes:
+    return to_png(dimension_plot(model))
+
+
+def dimension_plot(model: Ensemble) -> Figure:
     """The posterior over the dimension, beside the scores that it comes from."""
     figure, (left, right) = new_figure(2)
     _draw_posterior(left, model)
@@ -40,16 +46,16 @@ def dimension_png(model: Ensemble) -> bytes:
         top = 0.87 if axes is left else 0.8 if axes.get_legend() else 1
         axes.axvspan(low - 0.3, high + 0.3, ymax=top, **band)
     left.legend(frameon=False, fontsize=9, ncols=2, loc="upper center", borderaxespad=0)
-    return to_png(figure)
+    return figure
 
 
-def elbo_png(model: Ensemble) -> bytes:
+def elbo_plot(model: Ensemble) -> Figure:
     figure, (axes,) = new_figure()
     _draw_elbos(axes, model)
-    return to_png(figure)
+    return figure
 
 
-def weights_png(model: Ensemble) -> bytes:
+def weights_plot(model: Ensemble) -> Figure:
     """The heaviest members of the last stage, coloured by family."""
     members = model.findings.members
     last = members[members["stage"] == members["stage"].max()]
@@ -57,16 +63,18 @@ def weights_png(model: Ensemble) -> bytes:
     figure, (axes,) = new_figure()
     for family, rows in heaviest.groupby("family"):
         tint = _family_colour(model, family)
-        axes.bar(rows.index + 1, rows["weight"], color=tint, label=family)
+        # One artist for all, as a bar each is slow to draw.
+        axes.vlines(rows.index + 1, 0, rows["weight"], color=tint, lw=5, label=family)
+    axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlim(0.2, max(len(heaviest), 10) + 0.8)
     label(axes, "Members, heaviest first", "Weight")
     _family_legend(axes, heaviest)
-    return to_png(figure)
+    return figure
 
 
-def curves_png(model: Ensemble) -> bytes:
+def curves_plot(model: Ensemble) -> Figure:
     """An even sample of the members in grey, and the heaviest one in colour."""
     members, curves = model.findings.members, model.findings.curves
     sound = np.flatnonzero(~members["diverged"])
@@ -79,7 +87,7 @@ def curves_png(model: Ensemble) -> bytes:
         axes.plot(*heaviest[:, [0, column]].T, ".-", color=BLUE, label="heaviest member")
         label(axes, "Epoch", f"{name} (nats)")
     row[0].legend(frameon=False, fontsize=9, loc="lower right")
-    return to_png(figure)
+    return figure
 
 
 def _draw_posterior(axes: Axes, model: Ensemble) -> None:
@@ -111,11 +119,13 @@ def _draw_elbos(axes: Axes, model: Ensemble) -> None:
 def _draw_held_out_losses(axes: Axes, model: Ensemble) -> None:
     searched = _searched(model).dropna(subset="held_out_loss")
     for family, rows in searched.groupby("family"):
-        losses = rows.groupby("dim")["held_out_loss"].mean()
+        by_view = rows.groupby(["dim", *rows.columns.intersection(["view"])])["held_out_loss"]
+        losses = by_view.mean().groupby("dim").min()
         tint = _family_colour(model, family)
         axes.plot(losses.index, losses, "o-", color=tint, ms=3, lw=1.3, label=family)
-    guessing = float(-np.exp(model.log_prior) @ model.log_prior)
-    axes.axhline(guessing, color=GREY, ls="--", lw=1, label="guessing")
+    if isinstance(model.likelihood, Categorical):
+        guessing = float(-np.exp(model.likelihood.log_prior) @ model.likelihood.log_prior)
+        axes.axhline(guessing, color=GREY, ls="--", lw=1, label="guessing")
     _dimension_axis(axes, model, "Held-out log-loss", "Held-out loss: lower is better")
     _legend_above_data(axes)
 

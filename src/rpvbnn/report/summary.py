@@ -3,11 +3,16 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
+from rpvbnn.ensemble.calibration import class_thresholds
 from rpvbnn.ensemble.convergence import late_rise, leaders
+from rpvbnn.ensemble.decision import threshold
 from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.io.names import examples
+from rpvbnn.likelihoods import Categorical
 from rpvbnn.likelihoods.class_scores import majority_rate
+from rpvbnn.report.ranking import feature_ranking as feature_ranking
 
 SCORE_TITLES = {
     "accuracy": "Accuracy",
@@ -15,9 +20,31 @@ SCORE_TITLES = {
     "auc": "AUC",
     "log_loss": "Log-loss",
 }
+ALL_SCORE_TITLES = SCORE_TITLES | {
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+    "average_precision": "Average precision",
+    "brier": "Brier score",
+    "r2": "R²",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "concordance": "Concordance",
+}
+ALPHA = 0.1
+VIEW_TITLES = {
+    "raw": "values as given",
+    "log": "logarithms",
+    "rank": "ranks within each feature",
+    "sample_rank": "ranks within each sample",
+    "slope": "slopes between neighbouring features",
+}
+_SHARES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "ppv", "npv")
+_IN_UNITS = ("rmse", "mae")
 _NO_SIGNAL = (
-    "This fit found no signal: on held-out samples it is not clearly better than guessing from "
-    "the class frequencies. There may be none, or too few samples to show it. Do not rely on its "
+    "This fit found no signal: on held-out samples it is not clearly better than guessing "
+    "without the features. There may be none, or too few samples to show it. Do not rely on its "
     "predictions, its dimension or its feature ranking."
 )
 _SCREENED = (
@@ -80,24 +107,76 @@ def _on_the_elbos(model: Ensemble) -> list[str]:
     return found
 
 
-def feature_ranking(model: Ensemble) -> pd.DataFrame:
-    """Columns rank, feature, importance and stability; the most important feature first."""
-    findings = model.findings
-    order = np.argsort(-findings.importances, kind="stable")
-    return pd.DataFrame(
-        {
-            "rank": np.arange(1, len(order) + 1),
-            "feature": np.array(model.schema.names, dtype=object)[order],
-            "importance": findings.importances[order],
-            "stability": findings.stability[order],
-        }
+def signal_sentence(model: Ensemble) -> str:
+    """Empty unless one was found; `caveats` says if none was."""
+    without = "any feature or covariate" if model.inputs.covariates else "the features"
+    return (
+        f"There is a signal: held-out samples were predicted clearly better than without {without}."
+        * bool(model.findings.signal_found)
     )
+
+
+def describe_outcome(labels: NDArray[Any], task: str) -> str:
+    if task == "classification":
+        pairs = zip(*np.unique(labels, return_counts=True), strict=True)
+        return ", ".join(f"{name} ({count:,})" for name, count in pairs)
+    values = labels["time"] if task == "survival" else labels
+    span = f"from {values.min():g} to {values.max():g}"
+    if task == "survival":
+        return f"{labels['event'].sum():,} events, and times {span}"
+    return f"values {span}, with a median of {np.median(values):g}"
+
+
+def view_sentence(model: Ensemble) -> str:
+    shares = [
+        f"{VIEW_TITLES.get(view, view)} {weight:.0%} ({view})"
+        for view, weight in model.view_weights.items()
+        if weight >= 0.005
+    ]
+    return f"The weight lies on: {', '.join(shares)}."
+
+
+def threshold_sentence(model: Ensemble) -> str:
+    """Empty if the likeliest class is called."""
+    if (least := threshold(model)) is None:
+        return ""
+    aligned = model.for_batches and threshold(model.for_batches)
+    return (
+        f"'{model.classes[model.positive]}' is called above a probability of {least:.3g}"
+        + ("" if aligned is None else f" ({aligned:.3g} in an aligned batch)")
+        + f", which was picked on the held-out samples for a specificity of "
+        f"{100 * (model.specificity or 0):g}%."
+    )
+
+
+def shared_threshold_sentence(model: Ensemble, alpha: float = ALPHA) -> str:
+    """Empty unless there are classes too small for a threshold of their own."""
+    if model.findings.held_out is None or not isinstance(model.likelihood, Categorical):
+        return ""
+    if not len(small := model.classes[class_thresholds(model, alpha)[1]]):
+        return ""
+    opening = f"Too few training samples for a {100 * (1 - alpha):g}% set threshold of their own"
+    if len(small) == 1:
+        return (
+            f"{opening}: {examples(small)}, with no other small class to share one with. The "
+            "sets keep that class more often than they need, or miss it a little more often."
+        )
+    return (
+        f"{opening}: {examples(small, 8)}. These classes share one, so the sets cover them "
+        "together, and not each."
+    )
+
+
+def score_name(name: str) -> str:
+    """As it is written within a sentence."""
+    title = ALL_SCORE_TITLES[name]
+    return title if title.isupper() else title.lower()
 
 
 def format_score(name: str, value: float | None) -> str:
     if value is None or np.isnan(value):
         return "n/a"
-    return f"{value:.3f}" if name in ("auc", "log_loss") else f"{value:.1%}"
+    return f"{value:{'.1%' if name in _SHARES else '.4g' if name in _IN_UNITS else '.3f'}}"
 
 
 def format_stability(value: float) -> str:
@@ -113,4 +192,6 @@ def _held_out_scores(model: Ensemble) -> dict[str, float | None] | None:
     if held_out is None:
         return None
     scores = model.likelihood.scores(held_out.predictive, held_out.labels)
-    return scores | {"majority_rate": majority_rate(held_out.labels)}
+    if isinstance(model.likelihood, Categorical):
+        scores["majority_rate"] = majority_rate(held_out.labels)
+    return scores
