@@ -78,7 +78,9 @@ def run(args: argparse.Namespace) -> None:
     print(with_notes(labelled.description, table.notes), file=stream, flush=True)
     comparison = _compare(labelled, settings, args)
     if comparison.by_cohort and (args.splits, args.test_size) != (None, None):
-        print("Not used, as each batch was left out in turn: --splits, --test-size.", file=sys.stderr)
+        print(
+            "Not used, as each batch was left out in turn: --splits, --test-size.", file=sys.stderr
+        )
     html = evaluation_report(
         comparison, title=Path(args.file).name, description=labelled.description, notes=table.notes
     )
@@ -101,7 +103,9 @@ def _compare(labelled: "Labelled", own: "Settings", args: argparse.Namespace) ->
     data = labelled.data
 
     def announce(split: int, splits: int, name: str) -> None:
-        print(f"Split {split} of {splits}: {title_of(name, data.task)}", file=sys.stderr, flush=True)
+        print(
+            f"Split {split} of {splits}: {title_of(name, data.task)}", file=sys.stderr, flush=True
+        )
 
     return compare(
         data,

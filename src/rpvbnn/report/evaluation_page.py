@@ -46,7 +46,9 @@ def evaluation_report(
     ]
     sections = [Section("The comparison", design_sentence(comparison), compared)]
     if comparison.aligned is not None:
-        sections.append(Section("With each batch aligned", ALIGNED, table_panels(comparison.aligned)))
+        sections.append(
+            Section("With each batch aligned", ALIGNED, table_panels(comparison.aligned))
+        )
     # Some panels count their rows as independent.
     rows = np.concatenate([split.test for split in comparison.splits])
     once = alone.own.take(np.unique(rows, return_index=True)[1])
@@ -77,7 +79,9 @@ def design_sentence(comparison: Comparison) -> str:
     else:
         over = f"Mean ± standard deviation over {count} stratified splits"
         aside = f"{len(own.labels) / count:,.0f} of {len(first.train) + len(first.test):,} samples"
-        parts = [f"{over if count > 1 else 'One stratified split'}, with {aside} set aside for testing."]
+        parts = [
+            f"{over if count > 1 else 'One stratified split'}, with {aside} set aside for testing."
+        ]
     if comparison.grouped:
         parts.append("Each group stays on one side.")
     if comparison.majority_rate is not None:
@@ -87,7 +91,9 @@ def design_sentence(comparison: Comparison) -> str:
         if comparison.logged:
             parts.append("The values are skewed, so the baselines get their logarithms.")
         if model and model.panel:
-            parts.append(f"Only {method_title(comparison.alone)} is held to {len(model.panel)} features.")
+            parts.append(
+                f"Only {method_title(comparison.alone)} is held to {len(model.panel)} features."
+            )
     return " ".join(parts)
 
 
@@ -169,7 +175,11 @@ def _first_split(comparison: Comparison, drawn: Sequence[Panel]) -> list[Section
     outcomes = Outcomes.predicted(model, prediction, own.labels, own.samples, own.groups, _TESTED)
     shown = {panel.title for panel in drawn}
     panels = [
-        *(p for p in prediction_panels(outcomes, Predicted(model, prediction)) if p.title not in shown),
+        *(
+            p
+            for p in prediction_panels(outcomes, Predicted(model, prediction))
+            if p.title not in shown
+        ),
         feature_panel(model),
         dimension_panel(model),
         *member_panels(model),

@@ -19,7 +19,11 @@ _ERRORS_APART = 2
 
 
 def study_report(
-    title: str, index: pd.DataFrame, study: pd.DataFrame, keys: Sequence[str], criteria: Sequence[str]
+    title: str,
+    index: pd.DataFrame,
+    study: pd.DataFrame,
+    keys: Sequence[str],
+    criteria: Sequence[str],
 ) -> str:
     """`index` has a row for each run, and `study` for each setting of `keys`.
 
@@ -49,9 +53,7 @@ def study_report(
     lead = "Dots are single runs. The line joins the means over seeds and over any other swept key."
     plots = [Panel(key, "", _plot(index, key, parts, scores), wide=True) for key in keys if parts]
     sections = [Section("Score against setting", lead, plots)] if plots else []
-    sentence = (
-        "The mean ± standard deviation over seeds. The best, by validation loss, is shaded."
-    )
+    sentence = "The mean ± standard deviation over seeds. The best, by validation loss, is shaded."
     table = Panel("All settings", sentence, grid=_table(study, keys, parts, scores), wide=True)
     return render_page(
         f"Study: {title}",
@@ -82,7 +84,9 @@ def _rival(study: pd.DataFrame, criterion: str) -> pd.Series | None:
     return None
 
 
-def _table(study: pd.DataFrame, keys: Sequence[str], parts: Sequence[str], scores: Sequence[str]) -> Grid:
+def _table(
+    study: pd.DataFrame, keys: Sequence[str], parts: Sequence[str], scores: Sequence[str]
+) -> Grid:
     columns = [(part, score) for part in parts for score in scores]
     header = [
         *keys,
@@ -107,7 +111,10 @@ def _plot(index: pd.DataFrame, key: str, parts: Sequence[str], scores: Sequence[
     for axes, score in zip(row, scores, strict=True):
         places = _place(axes, index[key].fillna("").astype(str))
         for part in parts:
-            (name, tint), values = _PARTS[part], index.reindex(columns=[f"{part}.{score}"]).iloc[:, 0]
+            (name, tint), values = (
+                _PARTS[part],
+                index.reindex(columns=[f"{part}.{score}"]).iloc[:, 0],
+            )
             axes.plot(places, values, "o", color=tint, ms=4, alpha=0.5)
             axes.plot(values.groupby(places).mean(), "-", color=tint, label=name)
         label(axes, key.replace("$", r"\$"), ALL_SCORE_TITLES[score])
