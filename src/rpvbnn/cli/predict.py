@@ -147,7 +147,7 @@ def _check_times(model: "Ensemble", times: tuple[float, ...]) -> None:
             )
         if not 0 <= time <= (end := model.likelihood.times[-1]):
             raise InputError(
-                f"--at {time:g} is outside the training samples' follow-up. Choose from 0 to {end:g}."
+                f"--at {time:g} is outside the training follow-up. Choose a time from 0 to {end:g}."
             )
 
 
@@ -190,7 +190,10 @@ def _warnings(
             f"{flagged.sum():,} of {len(names):,} samples are unusual, so do not rely on their "
             f"predictions: {examples(names[flagged])}. The column flag says why."
         )
-    if model.findings.signal_found is False:
+    for_batches = (model.for_batches or model).findings.signal_found
+    if not rows.is_aligned.all() and model.findings.signal_found is False and for_batches:
+        found.append("This model's fit found no signal but in aligned batches; align this one.")
+    elif (for_batches if rows.is_aligned.all() else model.findings.signal_found) is False:
         found.append("This model's fit found no signal; do not rely on it.")
     return list(filter(None, found))
 

@@ -22,7 +22,7 @@ def example_study(task: str, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, dic
     own = rng.normal(size=count)
     severity = 0.9 * own + 0.45 * (age - age.mean()) / age.std()
     markers, signs = np.sort(rng.permutation(_GENES)[:_MARKERS]), np.resize([1, -1], _MARKERS)
-    logs = rng.normal(5, 1, _GENES) + rng.normal(0, 0.5, (count, _GENES))
+    logs = rng.normal(5.5, 1.6, _GENES) + rng.normal(0, 0.5, (count, _GENES))
     logs += rng.normal(size=(count, _PATHWAYS)) @ rng.normal(0, 0.12, (_PATHWAYS, _GENES))
     logs += rng.normal(0, 0.25, (len(_SITES), _GENES))[pd.factorize(sites)[0]]
     logs[:, markers] += 0.45 * own[:, None] * signs

@@ -57,7 +57,7 @@ class LabelFile:
     ) -> tuple[str | None, list[str], dict[str, list[str]]]:
         """The label column's name, and each sample's label and asides; '' if it has none.
 
-        `wanted` names the asides by their flags. A file of asides alone has no label column.
+        `wanted` names the asides by their flags. A file that gives some need not give labels.
         """
         ids = block.ids or []
         if self.count is not None:
@@ -84,7 +84,10 @@ class LabelFile:
         places = {flag: find_name(name, names, flag) for flag, name in wanted.items()}
         asides = {flag: at for flag, at in places.items() if at is not None}
         label, labels = None, [""] * len(texts[key])
-        if options.label or not asides or len({key, *asides.values()}) < len(names):
+        others = len(names) - len({key, *asides.values()})
+        if asides and others != 1 and not (options.label or self.dialect.label in names):
+            notes.append("The labels file's column of labels was not named (--label).")
+        else:
             label = _label_column(names, [key, *asides.values()], options.label, self.dialect.label)
             labels = without_unknown(values[label], self.dialect, notes)
         _check_repeats(texts[key], labels)

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib import rc_context
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#8793a1"
 _COLOURS = (
     BLUE, ORANGE, "#2e9367", "#c23b4e", "#8559b5", "#1fa7bd", "#8a5a3c", "#d169b0", "#94991b",
-    "#4d5866",
+    "#4d5866", "#e3b505", "#7fb2e5", "#7ccb8f", "#111111",
 )  # fmt: skip
 # In inches. Fixed margins halve the drawing time, as a layout engine draws everything twice.
 _HEIGHT, _LEFT, _RIGHT, _BOTTOM, _TOP = 3.4, 0.85, 0.15, 0.55, 0.35
@@ -63,6 +64,11 @@ def plain(name: object) -> str:
     half = _LONGEST_TEXT // 2
     text = text if len(text) <= _LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}"
     return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def room_for(names: Sequence[str]) -> float:
+    """The left margin that such tick labels need."""
+    return 0.25 + 0.085 * max(map(len, names))
 
 
 def to_file(figure: Figure, kind: str) -> bytes:

@@ -11,12 +11,12 @@ from rpvbnn.report.page import Cell, Grid, Panel
 from rpvbnn.report.predictions import Predicted
 from rpvbnn.report.summary import shared_threshold_sentence
 
-_DOUBTFUL_SHOWN = 10
+_DOUBTFUL_SHOWN, _LEGEND_LINES = 10, 10
 _ROWS_A_BIN, _MOST_BINS = 12, 10
 
 
 def class_panels(outcomes: Outcomes, predicted: Predicted | None) -> list[Panel]:
-    panels = [draw(outcomes) for draw in (_roc, _calibration, _confusion, _least_certain)]
+    panels = [draw(outcomes) for draw in (_roc, _calibration, _least_certain, _confusion)]
     return panels if predicted is None else [*panels, coverage_panel(outcomes, predicted)]
 
 
@@ -73,7 +73,7 @@ def _roc(outcomes: Outcomes) -> Panel:
     if not rows:
         return Panel("ROC", "These rows hold one class only, so there is no curve.")
     label(axes, "1 − specificity", "Sensitivity")
-    if len(rows) <= _MOST_BINS:
+    if len(rows) <= _LEGEND_LINES:
         legend(axes, "lower right")
     sentence = (
         "How well a class's probability tells it from the rest. The diagonal is guessing "
@@ -89,7 +89,7 @@ def _calibration(outcomes: Outcomes) -> Panel:
     figure, (axes,) = new_figure()
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
     axes.plot(said, true, "o-", color=BLUE, lw=1.6)
-    label(axes, f"Probability of {plain(name)}", "Share that were of it")
+    label(axes, f"Probability of {plain(name)}", "Observed share")
     sentence = (
         f"Points on the diagonal are probabilities that hold. On average {name} was given "
         f"{np.average(said, weights=sizes):.0%}, and was true in "

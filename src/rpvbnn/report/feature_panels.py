@@ -1,14 +1,17 @@
 """The panels on which features matter."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullLocator, PercentFormatter
 
+from rpvbnn.ensemble.findings import PanelSearch
 from rpvbnn.ensemble.model import Ensemble
-from rpvbnn.report.canvas import BLUE, ORANGE, label, legend, new_figure
+from rpvbnn.report.canvas import BLUE, GREY, ORANGE, label, new_figure, plain, room_for
 from rpvbnn.report.page import Cell, Grid, Panel
 from rpvbnn.report.ranking import feature_ranking
-from rpvbnn.report.summary import ALL_SCORE_TITLES, format_stability
+from rpvbnn.report.summary import format_stability, score_name
 
 FEATURES_SHOWN = 20
 _RIVALS_SHOWN = 5
@@ -22,7 +25,7 @@ _EFFECT_SIZES = {
 def top_features(model: Ensemble, ranking: pd.DataFrame, count: int) -> pd.DataFrame:
     """The first rows of the ranking; with a panel, all that the model reads and no other."""
     if model.panel is None:
-        return ranking.head(count)
+        return ranking.head(np.clip((ranking.importance > 0).sum(), 1, count))
     return ranking[ranking.feature.isin(model.needed[0].schema.names)]
 
 
@@ -80,36 +83,43 @@ def panel_search_panels(model: Ensemble) -> list[Panel]:
     """How the score grows with the panel, and how steadily it was chosen; none without a panel."""
     if (search := model.findings.panel) is None or model.panel is None:
         return []
+    chosen = pd.Series(search.chosen, model.schema.names)
+    return [
+        _score_against_size(search, len(model.panel), model.likelihood.headline),
+        _times_chosen(chosen.sort_values(ascending=False, kind="stable"), model.panel),
+    ]
+
+
+def _score_against_size(search: PanelSearch, size: int, score: str) -> Panel:
     figure, (axes,) = new_figure()
     axes.plot(search.sizes, search.scores, "o-", color=BLUE, lw=1.6)
-    axes.axvline(len(model.panel), color=ORANGE, lw=1.3, label="this panel")
+    axes.axvline(size, color=ORANGE, lw=1.3, zorder=1)
     axes.set_xscale("log")
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xticks(search.sizes, [str(size) for size in search.sizes])
-    label(axes, "Features in the panel", f"Held-out {ALL_SCORE_TITLES[model.likelihood.headline]}")
-    legend(axes, "lower right")
-    curve = (
-        "The score of a quick ridge model on panels that each fold chose for itself. Taking the "
-        "size where it peaks would flatter the estimate a little."
+    axes.set_xticks(search.sizes, [str(count) for count in search.sizes])
+    label(axes, "Features in the panel", f"Held-out {score_name(score)}")
+    sentence = (
+        "The score of a quick ridge model on panels that each fold chose for itself; the line "
+        "marks this panel. Taking the size where it peaks would flatter the estimate a little."
     )
-    chosen = pd.Series(search.chosen, model.schema.names).sort_values(
-        ascending=False, kind="stable"
+    return Panel("Score against panel size", sentence, figure, badge="held-out rows")
+
+
+def _times_chosen(chosen: pd.Series, panel: Sequence[str]) -> Panel:
+    kept = chosen.index.isin(panel)
+    rivals = chosen[~kept & (chosen > 0)].head(_RIVALS_SHOWN)
+    ours = chosen[kept].head(2 * FEATURES_SHOWN)
+    names = [plain(name) for name in (*ours.index, *rivals.index)]
+    figure, (axes,) = new_figure(height=max(2.0, 1 + 0.17 * len(names)), left=room_for(names))
+    tints = [BLUE] * len(ours) + [GREY] * len(rivals)
+    axes.hlines(range(len(names)), 0, [*ours, *rivals], colors=tints, lw=8)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlim=(0, 1.05), ylim=(len(names) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(False)
+    label(axes, "Folds that chose it", "")
+    sentence = (
+        "The share of the folds whose own panel held each feature; grey ones are not in this "
+        "panel. One that few chose could be swapped for another."
     )
-    kept = chosen.index.isin(model.panel)
-    shown = chosen[kept | ((chosen > 0) & (np.cumsum(~kept) <= _RIVALS_SHOWN))]
-    rows = [
-        [name, "yes" if name in model.panel else "no", Cell(f"{share:.0%}", bar=share)]
-        for name, share in shown.to_dict().items()
-    ]
-    steadiness = (
-        "The share of the folds whose own panel held each feature. One that few chose could be "
-        "swapped for another."
-    )
-    return [
-        Panel("Score against panel size", curve, figure, badge="held-out rows"),
-        Panel(
-            "How often each was chosen",
-            steadiness,
-            grid=Grid(["Feature", "In the panel", "Chosen"], rows),
-        ),
-    ]
+    return Panel("How often each was chosen", sentence, figure)

@@ -16,7 +16,7 @@ from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.preparation import Preparation
 from rpvbnn.data.sketch import sketch
 from rpvbnn.ensemble.model import Ensemble
-from rpvbnn.report.canvas import colour, label, new_figure, plain
+from rpvbnn.report.canvas import colour, label, new_figure, plain, room_for
 from rpvbnn.report.page import Panel
 from rpvbnn.report.summary import VIEW_TITLES
 from rpvbnn.seeds import generator
@@ -102,7 +102,9 @@ def sample_panels(samples: Samples) -> list[Panel]:
     variances, vectors = variances[::-1].clip(0), vectors[:, ::-1]
     points, shares = vectors[:, :2] * np.sqrt(variances[:2]), variances / variances.sum()
     keys = {"outcome": samples.outcome, "batch": samples.batches}
-    shown = {name: key for name, key in keys.items() if key is not None}
+    shown = {
+        name: key for name, key in keys.items() if key and (name == "outcome" or len(key.names) > 1)
+    }
     figure, row = new_figure(len(shown), height=3.9)
     for axes, key in zip(row, shown.values(), strict=True):
         for code, (name, tint) in enumerate(zip(key.names, key.colours, strict=True)):
@@ -112,7 +114,9 @@ def sample_panels(samples: Samples) -> list[Panel]:
         label(axes, *(f"Component {i + 1} ({shares[i]:.0%})" for i in range(2)))
         _legend_above(axes, key, 3)
     if samples.model.panel is None:
-        features = f"the {z.shape[1]:,} most varied features"
+        features = (
+            "the features" if z.shape[1] == samples.x.shape[1] else "the most varied features"
+        )
         reading = "The outcome had no part in it, so a weak signal need not show."
     else:
         features = "the panel"
@@ -137,7 +141,8 @@ def heat_map_panel(samples: Samples, top: pd.DataFrame) -> Panel:
     columns = np.searchsorted(schema.sources, places) + offsets
     values, order = pd.DataFrame(_viewed(samples, columns)), np.argsort(key.codes, kind="stable")
     z = ((values - values.mean()) / values.std().clip(lower=1e-12)).to_numpy()[order].T
-    figure, (axes,) = new_figure(width=10, height=1.2 + 0.19 * (len(top) + 2), left=2.0)
+    names = [plain(schema.encoded_names[column]) for column in columns]
+    figure, (axes,) = new_figure(width=10, height=1.6 + 0.19 * len(top), left=room_for(names))
     common: dict[str, Any] = {"aspect": "auto", "interpolation": "none"}
     shades = colormaps["RdBu_r"].with_extremes(bad="#9aa3ad")
     image = axes.imshow(z, cmap=shades, vmin=-_REACH, vmax=_REACH, **common)
@@ -146,7 +151,7 @@ def heat_map_panel(samples: Samples, top: pd.DataFrame) -> Panel:
     for name, tint in zip(key.names, key.colours, strict=True):
         axes.plot([], [], "s", color=tint, label=name)
     axes.set(ylim=(len(top) - 0.5, -1.8), xticks=[], xlabel="Samples, by outcome")
-    axes.set_yticks(range(len(top)), [plain(schema.encoded_names[column]) for column in columns])
+    axes.set_yticks(range(len(top)), names)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     axes.grid(False)

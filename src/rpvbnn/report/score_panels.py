@@ -35,7 +35,7 @@ def score_tiles(table: pd.DataFrame, kind: str) -> list[Tile]:
         Tile(
             ALL_SCORE_TITLES[name],
             format_score(name, table.estimate[name]),
-            f"{_interval(name, table)} on {kind}",
+            f"95%: {_interval(name, table)}, {kind}",
         )
         for name in names
     ]
@@ -118,7 +118,7 @@ def covariate_panels(model: Ensemble) -> list[Panel]:
         f"{score_name(names[0])} {'lies' if clear else 'does not lie'} above 0."
     )
     grid = Grid(["Score", "Covariates alone", "With the features", "Difference"], rows)
-    return [Panel("What the features add", sentence, grid=grid, badge=both.kind)]
+    return [Panel("What the features add", sentence, grid=grid, wide=True, badge=both.kind)]
 
 
 def with_interval(name: str, table: pd.DataFrame) -> str:

@@ -33,7 +33,8 @@ def dimension_panel(model: Ensemble) -> Panel:
         sentence += (
             "A dimension's probability is how often it predicts held-out rows best when the rows "
             "are resampled, with a mild preference for small ones. On the right are those losses "
-            "for each family of projections, in its best view. The shaded neighbourhood is the interval."
+            "for each family of projections, in its best view. The shaded neighbourhood is the "
+            "interval."
         )
     return Panel("Dimension", sentence, plots.dimension_plot(model), wide=True)
 

@@ -43,7 +43,7 @@ def dimension_plot(model: Ensemble) -> Figure:
             "label": reach,
         }
         # It ends below the legend, where there is one.
-        top = 0.87 if axes is left else 0.8 if axes.get_legend() else 1
+        top = 0.87 if axes is left else 1 / (1 + _legend_room(axes)) if axes.get_legend() else 1
         axes.axvspan(low - 0.3, high + 0.3, ymax=top, **band)
     left.legend(frameon=False, fontsize=9, ncols=2, loc="upper center", borderaxespad=0)
     return figure
@@ -162,10 +162,14 @@ def _family_legend(axes: Axes, members: pd.DataFrame) -> None:
         _legend_above_data(axes)
 
 
+def _legend_room(axes: Axes) -> float:
+    """As a share of the data's height."""
+    return 0.1 * -(-len(axes.get_legend_handles_labels()[0]) // 3)
+
+
 def _legend_above_data(axes: Axes) -> None:
-    lines = -(-len(axes.get_legend_handles_labels()[0]) // 3)
     low, high = axes.get_ylim()
-    axes.set_ylim(low, high + (high - low) * 0.095 * lines)
+    axes.set_ylim(low, high + (high - low) * _legend_room(axes))
     axes.legend(
         frameon=False, fontsize=8, ncols=3, loc="upper center", borderaxespad=0, columnspacing=1
     )

@@ -47,6 +47,10 @@ _NO_SIGNAL = (
     "without the features. There may be none, or too few samples to show it. Do not rely on its "
     "predictions, its dimension or its feature ranking."
 )
+_ONLY_ALIGNED = (
+    "This fit found no signal in samples that stand alone, but it found one once each batch was "
+    "aligned by its own rows. Predict whole batches only, and have them aligned."
+)
 _SCREENED = (
     "Screening (preprocess.screen) read every training label, so the held-out figures and the "
     "prediction sets are too optimistic, and noise can pass for a signal."
@@ -72,7 +76,8 @@ def model_summary(model: Ensemble) -> dict[str, Any]:
 def caveats(model: Ensemble) -> list[str]:
     """What a reader must know before trusting the fit."""
     findings = model.findings
-    found = [_NO_SIGNAL] if findings.signal_found is False else []
+    aligned = model.for_batches is not None and model.for_batches.findings.signal_found
+    found = [_ONLY_ALIGNED if aligned else _NO_SIGNAL] if findings.signal_found is False else []
     if (
         model.settings.preprocess.screen
         and not model.settings.weighting.isolate
