@@ -9,7 +9,7 @@ DATA ?= data
 # Further arguments for the command that a target runs.
 ARGS ?=
 
-.PHONY: help setup run lint test test-all bench bench-accuracy reproduce reproduce-quick docs
+.PHONY: help setup run lint test test-all bench bench-accuracy gpu-check reproduce reproduce-quick docs
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -39,6 +39,9 @@ bench: .venv/.bench  ## Time the engine against its peers
 
 bench-accuracy: .venv/.bench  ## Score method=guided against its peers
 	$(BIN)/python -m benchmarks.accuracy --data $(DATA) $(ARGS)
+
+gpu-check: .venv/.dev  ## On a GPU: test its engine, then time the README's sweep and MNIST
+	$(BIN)/python -m benchmarks.gpu_check --data $(DATA) $(ARGS)
 
 reproduce: .venv/.base  ## Regenerate the paper's tables and figures
 	$(BIN)/python -m benchmarks.reproduce --data $(DATA) $(ARGS)

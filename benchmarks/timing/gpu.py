@@ -1,8 +1,9 @@
 """The README's sweep and MNIST's second stage on a GPU."""
 
-import torch
+import numpy as np
 
 from benchmarks.timing import mnist
+from benchmarks.timing.baselines import lightning_jobs
 from benchmarks.timing.contest import contest
 from benchmarks.timing.floor import bytes_moved
 from benchmarks.timing.markdown import figure, section
@@ -11,9 +12,10 @@ from benchmarks.timing.work import FitClock, Work, now
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.images import load_images
 from rpvbnn.data.simulations import simulate
+from rpvbnn.devices import resolve_device
 from rpvbnn.ensemble.members import Member
 from rpvbnn.ensemble.weights import weigh
-from rpvbnn.likelihoods.class_scores import score
+from rpvbnn.fused.schedule import Schedule
 from rpvbnn.methods import method_settings
 from rpvbnn.training.assembly import assemble
 from rpvbnn.training.members import train_members
@@ -21,27 +23,32 @@ from rpvbnn.training.problem import Problem
 
 
 def report(options: Options) -> str:
-    if not torch.cuda.is_available():
-        return "### On a GPU\n\nNot measured: PyTorch sees no GPU."
+    if resolve_device("auto").type == "cpu":
+        return "### On a GPU\n\nNot measured: there is no GPU that PyTorch can use."
     return measure(options, "cuda")
 
 
 def measure(options: Options, device: str) -> str:
     sweep = [Member(1, "ternary", dim) for dim in range(1, options.size(100, 4))]
-    stages = {"The README's sweep": _stage(*simulate("simulate4").split(0.3, 0), sweep, device, {})}
+    simulated = simulate("simulate4").split(0.3, 0)
+    stages = {"The README's sweep, stage 1": _stage(*simulated, sweep, device, {}, options)}
     count, epochs = options.size(128, 2), options.size(500, 1)
     refits = [Member(2, "ternary", 580 + 21 * index // count, index) for index in range(count)]
-    if options.data is not None:
-        data = load_images("mnist", options.data, download=False)
+    if data := _images(options):
         changes = mnist.settings() | {"trainer.max_epochs": epochs}
         if options.quick:
             changes["elbo.max_samples"] = 2
-        stages[f"MNIST's second stage, {epochs} epochs"] = _stage(*data, refits, device, changes)
+        name = f"MNIST's second stage, {epochs} epochs"
+        stages[name] = _stage(*data, refits, device, changes, options)
     whole = section(
         "Stages on a GPU",
         "With the kernels compiled. The whole stage adds the projections, the engine's trial and "
-        "the final ELBOs." + ("" if options.data else " MNIST needs `--data DIR`."),
-        ["", "Members", "Training, s", "Whole stage, s", "Test accuracy"],
+        "the final ELBOs. A Lightning job a member would take hours, so its time is that of a few "
+        "steps of each member, multiplied out." + ("" if data else " MNIST needs `--data DIR`."),
+        [
+            *("", "Members", "Training, s", "Whole stage, s", "Test accuracy"),
+            *("A Lightning job a member, s", "× rpvbnn"),
+        ],
         [[name, *cells] for name, cells in stages.items()],
     )
 
@@ -65,8 +72,20 @@ def measure(options: Options, device: str) -> str:
     return f"{whole}\n\n{steps}"
 
 
+def _images(options: Options) -> tuple[Dataset, Dataset] | None:
+    if options.quick:  # noise of MNIST's width, so that no files are needed
+        pixels = np.random.default_rng(0).random((900, 784), dtype=np.float32)
+        return Dataset(pixels, np.arange(900) % 10).split(0.3, 0)
+    return options.data and load_images("mnist", options.data, download=False)
+
+
 def _stage(
-    train: Dataset, test: Dataset, members: list[Member], device: str, changes: dict[str, object]
+    train: Dataset,
+    test: Dataset,
+    members: list[Member],
+    device: str,
+    changes: dict[str, object],
+    options: Options,
 ) -> list[str]:
     settings = method_settings("paper", changes | {"trainer.accelerator": device})
     brief = settings.override({"trainer.max_epochs": 1, "elbo.max_samples": 2})
@@ -75,8 +94,16 @@ def _stage(
     problem, clock, start = Problem(train, settings), FitClock(), now()
     trained = [one for stack in train_members(problem, members, observers=[clock]) for one in stack]
     whole = now() - start
+    if "autograd" in clock.engines:
+        raise SystemExit("The fused engine fell back to autograd; see the warning above.")
     fitted = {result.member: network for result, network in trained}
     weighing = weigh([result for result, _ in trained], settings.weighting, problem.targets)
     model = assemble(problem, [weighing], fitted.__getitem__)
-    scores = score(model.predict(test.features, device).probabilities, test.labels, model.classes)
-    return [str(len(members)), figure(clock.seconds), figure(whole), f"{scores['accuracy']:.2%}"]
+    scores = model.likelihood.scores(model.predict(test.features, device).predictive, test.labels)
+
+    schedule = Schedule(settings.trainer, len(train), 0)
+    shape = len(model.classes), settings.model.hidden, settings.trainer.batch_size or len(train)
+    work = Work.random([m.dim for m in members], min(len(train), 8192), *shape, device)
+    jobs = lightning_jobs(work, options.size(30, 2)) * schedule.epochs * schedule.batches
+    times, accuracy = map(figure, (clock.seconds, whole)), f"{scores['accuracy']:.2%}"
+    return [str(len(members)), *times, accuracy, figure(jobs), figure(jobs / clock.seconds)]

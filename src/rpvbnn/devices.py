@@ -20,10 +20,9 @@ def resolve_device(accelerator: str) -> torch.device:
         raise InputError(f"The accelerator must be auto, cpu, gpu or cuda; got {accelerator!r}.")
     reason, cure = "PyTorch sees none", "Set the accelerator to cpu."
     if accelerator != "cpu" and torch.cuda.is_available():
-        index = torch.cuda.current_device()
-        if not (reason := _why_undrivable(index)):
-            return torch.device("cuda", index)
-        cure = f"Install a build for it, or name another card in {VISIBLE}."
+        if not (reason := _why_undrivable(None)):
+            return torch.device("cuda", torch.cuda.current_device())
+        cure = f"Install a build of torch for it, or name another card in {VISIBLE}."
         if accelerator == "auto":
             say_once(f"Using the CPU, as {reason}. {cure}")
     if accelerator in ("gpu", "cuda"):
@@ -40,10 +39,13 @@ def usable_gpus(accelerator: str) -> list[str]:
     return [name.strip() for index, name in enumerate(names[:count]) if not _why_undrivable(index)]
 
 
-def _why_undrivable(index: int) -> str:
+def _why_undrivable(index: int | None) -> str:
     """Torch calls a card available even if it has no kernels for it, and then each one fails."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)(a?)", " ".join(torch.cuda.get_arch_list()))
-    card = torch.cuda.get_device_capability(index)
+    try:
+        card = torch.cuda.get_device_capability(index)
+    except RuntimeError as error:  # such as a driver that is too old
+        return f"CUDA does not start ({str(error).partition('.')[0]})"
     for kind, major, minor, exact in built:
         own = int(major), int(minor)
         # Binary code runs on later cards of its generation, and PTX on any later card.

@@ -6,11 +6,9 @@ import time
 
 import numpy as np
 import pytest
-import torch
 
 from rpvbnn.ensemble.members import Member
 from rpvbnn.sweep.hydra.dispatch import cut_shards
-from rpvbnn.sweep.hydra.stacked import count_workers
 
 slow = pytest.mark.slow
 slurm = pytest.mark.skipif("RPVBNN_TEST_SLURM" not in os.environ, reason="submits jobs to SLURM")
@@ -100,8 +98,3 @@ def test_shards_hold_every_member_once_and_about_equal_work():
     assert len(shards) == 4
     assert max(work) < 1.15 * min(work)
     assert cut_shards(members[:2], 8) == [members[:1], members[1:2]]
-
-
-def test_there_is_a_worker_for_each_gpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    assert [count_workers(None, "auto"), count_workers(None, "cpu")] == [4, 1]

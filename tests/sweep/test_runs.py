@@ -129,13 +129,16 @@ def test_a_failure_in_the_callback_is_not_swallowed(run, monkeypatch):
     assert not (run.folder / "summary.json").exists()
 
 
-@pytest.mark.parametrize("method", ["method=guided", "preprocess.screen=10"])
+@pytest.mark.parametrize(
+    "method",
+    [["method=guided", "weighting.folds=2", "trainer.max_epochs=3"], ["preprocess.screen=10"]],
+)
 def test_other_test_rows_change_nothing_that_is_fitted(method, runs):
     x, labels = np.random.default_rng(0).normal(size=(50, 20)), np.arange(50) % 2
     positions = Dataset(np.arange(50)[:, None], labels).split(0.3, seed=0)[1].features.ravel()
     for name in ("first", "second"):
         np.savez(f"{name}.npz", X=x, Y=labels)
-        (runs / name).train("data=file", f"data.path={name}.npz", "projection.dim=2,3", method)
+        (runs / name).train("data=file", f"data.path={name}.npz", "projection.dim=2,3", *method)
         x[positions] = 100 * labels[positions, None] - x[positions]
     first, second = runs / "first", runs / "second"
     assert first.summary["test"] != second.summary["test"]

@@ -102,7 +102,7 @@ def test_settings_are_compared_only_on_the_same_data(run):
 def test_the_page_says_when_the_best_setting_is_tied(sd, tied):
     losses = {"val.log_loss.mean": [0.3, 0.2], "val.log_loss.sd": sd}
     study = pd.DataFrame({"k": ["a", "b"], "seeds": 3, "best": [False, True], **losses})
-    page = study_report("t", pd.DataFrame({"complete": [True]}), study, ["k"], "val.log_loss")
+    page = study_report("t", pd.DataFrame({"complete": [True]}), study, ["k"], ["val.log_loss"])
     assert ("tied with k=a" in page) == tied
 
 

@@ -17,7 +17,7 @@ from rpvbnn.sweep.folder.claim import locked
 from rpvbnn.sweep.hydra import stacked
 from rpvbnn.sweep.main import main
 from rpvbnn.sweep.merge import average_folders
-from rpvbnn.training import members as training
+from rpvbnn.training import modular
 from rpvbnn.training.fits.base import Fit
 
 GUIDED = ("method=guided", "projection=supervised", "projection.dim=2,5", "weighting.folds=2")
@@ -209,7 +209,7 @@ def test_a_failed_group_does_not_hold_up_the_others(run, once):
 
 
 def test_a_diverging_member_gets_no_weight_and_spares_its_stack(run, whole, monkeypatch):
-    build = training.build_module
+    build = modular.build_module
 
     def poisoned(problem, member, projection):
         module = build(problem, member, projection)
@@ -217,7 +217,7 @@ def test_a_diverging_member_gets_no_weight_and_spares_its_stack(run, whole, monk
             module.network.layers[-1].bias_mu.data[0] = np.inf
         return module
 
-    monkeypatch.setattr(training, "build_module", poisoned)
+    monkeypatch.setattr(modular, "build_module", poisoned)
     members = run.train("averaging.refit=false").members
     assert run.summary["diverged"] == ["s1-ternary-d5-r0"]
     assert any("diverged" in warning for warning in run.summary["warnings"])

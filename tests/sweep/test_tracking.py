@@ -83,6 +83,7 @@ def scalars(run):
     return {tag: events.Scalars(tag) for tag in events.Tags()["scalars"]}
 
 
+@pytest.mark.slow
 def test_metrics_arrive_while_members_train_and_a_resumed_sweep_continues_them(run, spawn):
     pytest.importorskip("tensorboard")
     many = (
@@ -122,6 +123,7 @@ def test_metrics_arrive_while_members_train_and_a_resumed_sweep_continues_them(r
     assert len({file.name for file in run.folder.glob("wandb/offline-run-*/*.wandb")}) == 1
 
 
+@pytest.mark.slow
 def test_wandbs_variables_hold_and_sweeps_in_one_process_do_not_merge(runs, spawn):
     first, second, silent = runs / "first", runs / "second", runs / "silent"
     variables = {

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -190,6 +191,7 @@ class TableData(RowsDataModule):
         path: The file.
         name: Which of the paper's tables it is, if any.
         isolate: Without groups, find rows that are copies, and keep each set on one side.
+        covariates: Columns that, if the table lacks them, come from its annotations or labels file.
         **options: The options for reading it, such as `label`, and those of `RowsDataModule`.
     """
 
@@ -199,19 +201,22 @@ class TableData(RowsDataModule):
         name: str = "file",
         *,
         isolate: bool = True,
+        covariates: Sequence[str] = (),
         **options: Any,
     ) -> None:
         self._reading = {key: options.pop(key) for key in READ_OPTIONS if key in options}
         super().__init__(**options)
         if path is None:
             raise InputError(f"data={name} needs data.path, the table to read.")
-        self.name, self.path, self.isolate = name, Path(path).expanduser(), isolate
+        self.name, self.path = name, Path(path).expanduser()
+        self.isolate, self.covariates = isolate, covariates
 
     def read(self) -> Source:
         if not self.path.exists():
             raise AbsentDataError(f"There is no file {self.path}. {TABLES.get(self.name, '')}")
         try:
-            table = read_table(self.path, ReadOptions(**self._reading), need_labels=True)
+            options = ReadOptions(**self._reading)
+            table = read_table(self.path, options, need_labels=True, covariates=self.covariates)
             rows = to_dataset(table)
         except InputError as error:
             raise InputError(_with_config_keys(str(error))) from error
@@ -226,4 +231,4 @@ def _with_config_keys(message: str) -> str:
     """The reader names the flags of `rpvbnn fit`; here they are `data.*` keys."""
     for option in READ_OPTIONS:
         message = re.sub(rf"--{option.replace('_', '-')}(?![\w-])", f"data.{option}", message)
-    return message
+    return message.replace("--covariates", "preprocess.covariates")

@@ -54,24 +54,24 @@ _HOOKS = (
 )
 
 
-def load_data(config: Mapping[str, Any], seed: int, *, isolate: bool = True) -> Splits:
+def load_data(config: Mapping[str, Any], seed: int, **needs: Any) -> Splits:
     """`seed` draws the split. The image sets keep their standard one.
 
-    With `isolate`, no copy of a table's test row is among its training rows.
+    `needs` are what a fit's settings ask of a table: `isolate` and `covariates` of `TableData`.
     """
     if parts.TARGET in config:
-        return _own_data(config, seed, isolate)
+        return _own_data(config, seed, needs)
     name, options = config.get("name"), {k: v for k, v in config.items() if k != "name"}
     if name not in _MODULES:
         raise InputError(f"data.name must be one of {', '.join(_MODULES)}; got {name!r}.")
     known = (*_KEYS[_MODULES[name]], "val_size")
     for key in options.keys() - set(known):
         raise InputError(f"data={name} has no key {key!r}; it takes {', '.join(known)}.")
-    options |= {"isolate": isolate} if _MODULES[name] is TableData else {}
+    options |= needs if _MODULES[name] is TableData else {}
     return _MODULES[name](name=name, split_seed=seed, **options).splits  # type: ignore[call-arg]
 
 
-def _own_data(config: Mapping[str, Any], seed: int, isolate: bool) -> Splits:
+def _own_data(config: Mapping[str, Any], seed: int, needs: Mapping[str, Any]) -> Splits:
     target, spec = parts.locate("data", config[parts.TARGET]), dict(config)
     takes, ours = (
         parts.open_parameters(target),
@@ -95,7 +95,7 @@ def _own_data(config: Mapping[str, Any], seed: int, isolate: bool) -> Splits:
         if key in takes or not (value in (None, []) or _LEFT_OVER.get(key, ...) == value)
     }
     with seeded(seed):
-        module = parts.build("data", spec, split_seed=seed, isolate=isolate)
+        module = parts.build("data", spec, split_seed=seed, **(needs if ours else {}))
         if not isinstance(module, pl.LightningDataModule):
             raise InputError(
                 f"data: {parts.name_of(target)} is not a pytorch_lightning.LightningDataModule."

@@ -127,12 +127,15 @@ class Sweep:
             problem.settings = problem.settings.override({"averaging.refit": False})
         runner = FolderRunner(folder, manifest, self._dispatcher, allow_missing=self._allow_missing)
         try:
-            model = pipeline.average(problem, runner.collect(manifest.members), runner)
+            model = pipeline.average(
+                problem, runner.collect(manifest.members), runner, progress=True
+            )
         finally:
             self._failures += runner.failures
         self._signals.stop_if_signalled()
-        tested = model.predict(data.test.features, model.settings.trainer.accelerator).predictive
-        summary = summarise(model, data, tested, manifest, runner, time.monotonic() - self.began)
+        tested = model.predict(data.test.features, model.settings.trainer.accelerator)
+        seconds = time.monotonic() - self.began
+        summary = summarise(model, data, tested.predictive, manifest, runner, seconds)
         write_outputs(folder, model, data, tested, summary)
         self.summaries[name] = summary
         print(describe(summary, self._shown / name), flush=True)

@@ -35,7 +35,9 @@ class Workspace:
             from rpvbnn.data.sources import load_data
             from rpvbnn.training.problem import Problem
 
-            data = load_data(config["data"], settings.seed, isolate=settings.weighting.isolate)
+            named = [name for name in settings.preprocess.covariates if isinstance(name, str)]
+            needs = {"isolate": settings.weighting.isolate, "covariates": named}
+            data = load_data(config["data"], settings.seed, **needs)
             self._last = text, data, Problem(data.train, settings, validation=data.validation)
         _, data, problem = self._last
         if data_hash not in (None, data.hash):

@@ -14,7 +14,7 @@ _LOCK = ".lock"
 _OUR_NAMES = (
     *("summary.json", "members.csv", "report.html", "dimensions.png", "model", "index.csv"),
     *("results", "bases", "checkpoints", "jobs", "curves.csv", "metrics.csv"),
-    *("study.csv", "study.html"),
+    *("study.csv", "study.html", "test_predictions.csv"),
 )
 _MOST_LISTED = 4
 

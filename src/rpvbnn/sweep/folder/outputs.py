@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
 from rpvbnn.atomic import write_file
+from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.splits import Splits
-from rpvbnn.ensemble.model import Ensemble
+from rpvbnn.ensemble.model import Ensemble, Prediction
 from rpvbnn.ensemble.storage import save_model
+from rpvbnn.ensemble.vetting import unusual
 from rpvbnn.report import dimension_png, model_report
+from rpvbnn.report.predictions import Predicted
+from rpvbnn.report.spreadsheet import to_csv
 from rpvbnn.settings import flatten
 
 
@@ -20,7 +23,7 @@ def write_outputs(
     folder: Path,
     model: Ensemble,
     data: Splits,
-    test_probabilities: NDArray[np.float64],
+    tested: Prediction,
     summary: Mapping[str, Any],
 ) -> None:
     """summary.json goes first and comes back last, so it vouches for the files beside it."""
@@ -33,16 +36,24 @@ def write_outputs(
         notes=data.notes,
         train=data.train,
         test=data.test,
-        test_probabilities=test_probabilities,
+        test_probabilities=tested.predictive,
         warnings=summary["warnings"],
     )
-    plot = dimension_png(model)
+    plot, predictions = dimension_png(model), to_csv(_test_table(model, data.test, tested))
     (folder / "summary.json").unlink(missing_ok=True)
     save_model(model, folder / "model", overwrite=True)
     write_file(folder / "members.csv", model.findings.members.to_csv(index=False))
+    write_file(folder / "test_predictions.csv", predictions)
     write_file(folder / "report.html", report)
     write_file(folder / "dimensions.png", plot)
     write_file(folder / "summary.json", json.dumps(summary, indent=1, allow_nan=False) + "\n")
+
+
+def _test_table(model: Ensemble, test: Dataset, tested: Prediction) -> pd.DataFrame:
+    """As `rpvbnn predict` writes it, and then the known outcomes."""
+    reasons, fields = unusual(model, model.rows(test.features)), test.labels.dtype.names
+    known = {name: test.labels[name] * 1 for name in fields or ()} or {"label": test.labels}
+    return Predicted(model, tested, reasons != "").table(test.names).assign(flag=reasons, **known)
 
 
 def headline(summary: Mapping[str, Any]) -> dict[str, Any]:
