@@ -189,7 +189,7 @@ def test_a_cpu_fit_never_initialises_cuda(way, cards, run, monkeypatch):
     cards(H100)
     monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: 1 / 0)
     monkeypatch.setattr(torch.cuda.random, "_lazy_init", lambda: 1 / 0)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)  # torch 2.11
     assert run.train(way, "projection.dim=2", "trainer.max_epochs=2").summary["complete"]
 
 

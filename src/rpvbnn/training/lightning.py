@@ -102,7 +102,7 @@ def trainer_for(
             accelerator=device.type,
             devices=1 if device.type == "cpu" else [device.index],
             max_epochs=epochs,
-            callbacks=[_KeepSigterm(), *callbacks],
+            callbacks=[_KeepSigterm(), *[_SpareCuda()] * (device.type == "cpu"), *callbacks],
             logger=logger or False,
             plugins=plugins,
         )
@@ -165,6 +165,14 @@ def _sparing_cuda(trainer: pl.Trainer) -> Iterator[None]:
         yield
     finally:
         vars(trainer_module)["isolate_rng"] = isolate_rng
+
+
+class _SpareCuda(pl.Callback):
+    """Torch's optimisers initialise CUDA at each step, to see whether a graph is being captured."""
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        for optimizer in trainer.optimizers:
+            vars(optimizer)["_accelerator_graph_capture_health_check"] = lambda: None
 
 
 class _KeepSigterm(pl.Callback):
