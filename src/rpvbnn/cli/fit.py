@@ -130,7 +130,7 @@ def _describe(report: "ModelReport") -> str:
     from rpvbnn.report.score_panels import score_panel
 
     model, findings = report.model, report.model.findings
-    parts = [summary.signal_sentence(model), *summary.caveats(model)]
+    parts = [summary.signal_sentence(model), *report.caveats]
     if findings.held_out is None or report.outcomes is None:
         parts.append("Held-out estimate: none with this method; `rpvbnn evaluate` gives one")
     else:

@@ -38,6 +38,10 @@ def new_figure(
         axes = figure.add_axes((start, _BOTTOM / height, inner, 1 - (_BOTTOM + _TOP) / height))
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
+        # Ticks are most of the drawing time, and a label with a given place spares a pass over them.
+        axes.locator_params(nbins=6)
+        axes.xaxis.set_label_coords(0.5, -0.3 / (height - _BOTTOM - _TOP))
+        axes.yaxis.set_label_coords((0.2 - left) / (inner * total), 0.5)
         axes.tick_params(color=GREY, labelsize=9)
         axes.grid(axis="y", color="#e8ecf1")
         axes.set_axisbelow(True)

@@ -110,6 +110,21 @@ class ModelReport:
             return None
         return majority_rate(self.outcomes.labels)
 
+    @property
+    def caveats(self) -> list[str]:
+        found, outcomes, majority = caveats(self.model), self.outcomes, self.majority
+        # A threshold gives up accuracy on purpose.
+        if outcomes is None or majority is None or outcomes.decided is not None:
+            return found
+        signal = self.model.findings.signal_found
+        if signal is not False and self.scores.estimate["accuracy"] <= majority:
+            advice = " To have a rare class called, weigh the classes or set a specificity."
+            found.append(
+                f"Accuracy on the {outcomes.kind} is no better than the majority rate."
+                + advice * bool(signal)
+            )
+        return found
+
     @cached_property
     def ranking(self) -> pd.DataFrame:
         return feature_ranking(self.model)
@@ -127,15 +142,9 @@ class ModelReport:
 
         `notes` are on how the data was read. `warnings` replace the page's own on the fit.
         """
-        model, alerts, tiles, sections = self.model, caveats(self.model), [], []
+        model, alerts, tiles, sections = self.model, self.caveats, [], []
         if (outcomes := self.outcomes) is not None:
             tiles, sections = score_tiles(self.scores, outcomes.kind), [self._performance(outcomes)]
-            # A threshold gives up accuracy on purpose.
-            judged = model.findings.signal_found is not False and outcomes.decided is None
-            if judged and self.majority and self.scores.estimate["accuracy"] <= self.majority:
-                alerts.append(
-                    f"Accuracy on the {outcomes.kind} is no better than the majority rate."
-                )
         samples = None if self.train is None else Samples.of(model, self.train, _TRAINING)
         drawn = [*(sample_panels(samples) if samples else ()), *self.by_batch]
         members = f"Each is a Bayesian network on one projection. {view_sentence(model)}"

@@ -31,7 +31,10 @@ def _directions(model: Ensemble) -> dict[str, np.ndarray]:
     """For the positive class or, without one, for the class that each feature moves most."""
     effects, likelihood = model.findings.effects, model.likelihood
     assert effects is not None
-    moved = likelihood.classes if isinstance(likelihood, Categorical) else [_MOVED[likelihood.task]]
+    if isinstance(likelihood, Categorical):
+        moved = [f"class {n}" if not isinstance(n, str) else n for n in likelihood.classes.tolist()]
+    else:
+        moved = [_MOVED[likelihood.task]]
     rows, columns = np.arange(len(effects.slopes)), np.abs(effects.slopes).argmax(1)
     if (positive := target_class(likelihood, model.positive)) is not None:
         columns[:] = positive

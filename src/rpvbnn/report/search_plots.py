@@ -16,7 +16,7 @@ from rpvbnn.report.summary import format_span
 
 ERROR_BAR_SES = 2
 WEIGHTS_SHOWN = 40
-_CURVES_SHOWN = 60
+_CURVES_SHOWN = 40
 _ELBOS_SHOWN = 2000
 
 
@@ -105,10 +105,14 @@ def _draw_posterior(axes: Axes, model: Ensemble) -> None:
 def _draw_elbos(axes: Axes, model: Ensemble) -> None:
     searched = _searched(model)
     best = searched.nlargest(1, "elbo")
-    for family, rows in searched.iloc[:: 1 + len(searched) // _ELBOS_SHOWN].groupby("family"):
-        tint, reach = _family_colour(model, family), ERROR_BAR_SES * rows["elbo_se"]
-        axes.vlines(rows["dim"], rows["elbo"] - reach, rows["elbo"] + reach, color=tint, lw=1)
-        axes.plot(rows["dim"], rows["elbo"], "o", color=tint, ms=3, alpha=0.8, label=family)
+    shown = searched.iloc[:: 1 + len(searched) // _ELBOS_SHOWN]
+    dims, elbos, errors = shown[["dim", "elbo", "elbo_se"]].to_numpy(float).T
+    # As one broken line, since an artist for each is slow to draw.
+    ends = elbos[:, None] + ERROR_BAR_SES * errors[:, None] * [-1, 1, np.nan]
+    axes.plot(dims.repeat(3), ends.ravel(), color=GREY, lw=1)
+    for family in np.unique(shown["family"]):
+        own, tint = (shown["family"] == family).to_numpy(), _family_colour(model, family)
+        axes.plot(dims[own], elbos[own], "o", color=tint, ms=3, alpha=0.8, label=family)
     decisive = model.findings.held_out is None
     if decisive:
         axes.plot(best["dim"], best["elbo"], "o", color=ORANGE, ms=8)

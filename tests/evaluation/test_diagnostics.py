@@ -1,0 +1,160 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, softmax
+from scipy.stats import binomtest
+from sklearn import metrics
+
+from rpvbnn.evaluation.diagnostics import diagnostics, differences, scores
+from rpvbnn.evaluation.outcomes import Outcomes
+from rpvbnn.likelihoods import Categorical, Gaussian, Survival
+from rpvbnn.likelihoods.survival import records
+
+
+def outcomes(likelihood, predictive, labels, groups=None, **more):
+    rows = np.arange(len(labels))
+    groups = rows if groups is None else groups
+    return Outcomes(likelihood, predictive, labels, rows, groups, "test rows", **more)
+
+
+def two_classes(p, labels, groups=None, **more):
+    return outcomes(Categorical.numbered(2), np.c_[1 - p, p], labels, groups, **more)
+
+
+def simulated(task, rng, subjects, repeats=1, prevalence=0.5, strength=1.5, blur=0.0):
+    """A subject's rows share an outcome and most of their error. `blur` makes a worse model."""
+    groups = np.repeat(np.arange(subjects), repeats)
+    own, noise = rng.normal(size=(2, subjects))[:, groups]
+    sick = (rng.random(subjects) < prevalence)[groups]
+    wait, end = rng.exponential(size=(2, subjects))[:, groups]
+    error, extra = rng.normal(size=(2, len(groups)))
+    x = own + 0.3 * error + blur * extra
+    if task == "classification":
+        logits = strength * (x + strength * (sick - 0.5)) + np.log(prevalence / (1 - prevalence))
+        return two_classes(expit(logits), sick.astype(int), groups)
+    if task == "regression":
+        return outcomes(Gaussian(), np.c_[x, x**2], own + noise * 0.8, groups)
+    time = wait / np.exp(own)
+    labels = records(time < 2 * end, np.minimum(time, 2 * end))
+    return outcomes(Survival.learn(labels, None)[0], np.c_[x, x**2], labels, groups)
+
+
+def coverage(task, tries, subjects, **design):
+    """How often each interval holds the score of a very large sample."""
+    rng, many = np.random.default_rng(0), 6000 if task == "survival" else 100_000
+    truth = pd.Series(scores(simulated(task, rng, many, **design | {"repeats": 1})))
+    tables = [diagnostics(simulated(task, rng, subjects, **design)) for _ in range(tries)]
+    held = [(t.low <= truth[t.index]) & (truth[t.index] <= t.high) for t in tables]
+    found = pd.DataFrame(held, dtype=float).mean()
+    # The partial likelihood grows with the number of rows, so it has no true value.
+    return found.drop("log_loss") if task == "survival" else found
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_two_classes_agree_with_scikit_learn(positive):
+    rng = np.random.default_rng(0)
+    p = rng.integers(1, 20, 200) / 20.5  # with ties
+    labels = (rng.random(200) < p).astype(int)
+    truth, own = labels == positive, p if positive else 1 - p
+    called = own > 0.3
+    decided = np.where(called, positive, 1 - positive)
+    assert scores(two_classes(p, labels, positive=positive, decided=decided)) == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(truth, called),
+            "balanced_accuracy": metrics.balanced_accuracy_score(truth, called),
+            "auc": metrics.roc_auc_score(truth, own),
+            "sensitivity": metrics.recall_score(truth, called),
+            "specificity": metrics.recall_score(~truth, ~called),
+            "ppv": metrics.precision_score(truth, called),
+            "npv": metrics.precision_score(~truth, ~called),
+            "average_precision": metrics.average_precision_score(truth, own),
+            "brier": metrics.brier_score_loss(truth, own),
+            "log_loss": metrics.log_loss(truth, own),
+        }
+    )
+
+
+def test_more_classes_agree_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=90)
+    p = softmax(np.eye(3)[labels] + rng.normal(size=(90, 3)), axis=1)
+    assert scores(outcomes(Categorical.numbered(3), p, labels)) == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(labels, p.argmax(1)),
+            "balanced_accuracy": metrics.balanced_accuracy_score(labels, p.argmax(1)),
+            "auc": metrics.roc_auc_score(labels, p, multi_class="ovr"),
+            "brier": metrics.brier_score_loss(labels, p, scale_by_half=True),
+            "log_loss": metrics.log_loss(labels, p),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("classes", "positive"),
+    [(["cancer", "Healthy"], 0), (["control", "treated"], 1), (["a", "b"], 1), ([0, 1, 2], None)],
+)
+def test_a_control_is_not_the_positive_class(classes, positive):
+    likelihood = replace(Categorical.numbered(len(classes)), classes=np.array(classes))
+    assert outcomes(likelihood, np.eye(len(classes)), np.array(classes)).target_class == positive
+
+
+def test_a_perfect_score_of_few_samples_has_a_wide_interval():
+    labels = np.arange(12) % 2
+    table = diagnostics(two_classes(0.1 + 0.8 * labels, labels))
+    exact = binomtest(6, 6).proportion_ci(method="exact").low
+    assert table.loc["sensitivity"].tolist() == pytest.approx([1, exact, 1], abs=0.05)
+    assert table.low["auc"] < 0.7
+
+
+def test_copies_of_a_subject_do_not_narrow_an_interval():
+    once = simulated("classification", np.random.default_rng(0), 40)
+    thrice = replace(once.take(np.repeat(np.arange(40), 3)), samples=np.arange(120))
+    pd.testing.assert_frame_equal(diagnostics(thrice), diagnostics(once), atol=0.01)
+    unnamed = diagnostics(replace(thrice, groups=np.arange(120)))
+    assert unnamed.low["accuracy"] > diagnostics(once).low["accuracy"] + 0.03
+
+
+def test_what_the_rows_do_not_define_is_left_out():
+    table = diagnostics(two_classes(np.full(5, 0.8), np.ones(5, int)))
+    assert not {"auc", "specificity", "npv", "average_precision"} & set(table.index)
+    assert table.estimate["sensitivity"] == 1
+    lone = diagnostics(two_classes(np.array([0.2, 0.9]), np.arange(2), np.zeros(2, int)))
+    assert lone[["low", "high"]].isna().all(axis=None)
+
+
+def test_a_difference_is_paired():
+    ours, theirs = (
+        simulated("classification", np.random.default_rng(1), 300, blur=blur) for blur in (0, 0.6)
+    )
+    gap, own = differences(ours, theirs).loc["auc"], diagnostics(ours).loc["auc"]
+    assert gap.estimate == pytest.approx(own.estimate - scores(theirs)["auc"])
+    assert 0 < gap.low < gap.high < gap.low + 0.8 * (own.high - own.low)
+    assert (differences(ours, ours) == 0).all(axis=None)
+
+
+def test_the_intervals_of_grouped_rows_cover():
+    assert coverage("classification", 100, 30, repeats=3).mean() >= 0.92
+
+
+DESIGNS = {
+    "60 rows": ("classification", 60, {}),
+    "30 subjects x 3": ("classification", 30, {"repeats": 3}),
+    "rare class": ("classification", 200, {"prevalence": 0.07}),
+    "AUC of 0.97": ("classification", 60, {"strength": 2.8}),
+    "numbers": ("regression", 60, {}),
+    "numbers, 30 x 3": ("regression", 30, {"repeats": 3}),
+    "survival": ("survival", 60, {}),
+    "survival, 30 x 3": ("survival", 30, {"repeats": 3}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DESIGNS)
+def test_every_interval_covers(name):
+    task, subjects, design = DESIGNS[name]
+    found = coverage(task, 400, subjects, **design)
+    print(f"\n{name}: {found.round(3).to_dict()}")
+    assert found.min() >= 0.9
+    assert found.mean() <= 0.99
