@@ -10,8 +10,9 @@ validation:
   anchors: warn
 nav:
   - Overview: index.md
-  - method.md
+  - tutorial.md
   - your-data.md
+  - method.md
   - file-formats.md
   - configuration.md
   - extending.md

@@ -11,6 +11,7 @@ from rpvbnn.cli import main
 SMALL = [
     "projection.families=[supervised]",
     "weighting.folds=2",
+    "averaging.max_dim=4",
     "averaging.refit_members=2",
     "trainer.max_epochs=60",
 ]
@@ -65,9 +66,16 @@ def fitted(rpvbnn, tumours, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fitted")
     table, model, ranking = folder / "tumours.csv", folder / "model", folder / "ranking.csv"
     tumours().to_csv(table)
-    result = rpvbnn("fit", table, "--label", "Diagnosis", "--out", model, "--ranking", ranking)
+    files = ["--out", model, "--ranking", ranking, "--held-out", folder / "held_out.csv"]
+    result = rpvbnn("fit", table, "--label", "Diagnosis", *files)
     assert result.status == 0, result.err
     return SimpleNamespace(table=table, model=model, ranking=ranking, result=result)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Saves the time of drawing, for the tests of other things."""
+    monkeypatch.setattr("rpvbnn.report.page.to_file", lambda figure, kind: b"")
 
 
 @pytest.fixture(autouse=True)

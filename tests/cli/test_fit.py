@@ -8,6 +8,8 @@ from sklearn.base import clone
 
 from rpvbnn import RPVBNNClassifier
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 
 def test_prints_the_reading_the_estimate_and_the_top_feature(fitted):
     out = fitted.result.out
@@ -15,8 +17,12 @@ def test_prints_the_reading_the_estimate_and_the_top_feature(fitted):
     assert "normal (30), tumour (30)" in out
     assert "'id' holds the sample ids" in out
     assert float(re.search(r"estimate: accuracy ([\d.]+)%", out)[1]) > 90
-    assert re.search(r"Stability\nTP53 +[\d.]+% +100%", out)
-    assert "no signal" not in out
+    assert re.search(
+        r"q-value\nTP53 +[\d.]+% +100% +raises tumour +\+[567]\.\d\d +[\d.]+e-\d\d", out
+    )
+    assert re.search(r"Sensitivity +[\d.]+% +[\d.]+% to [\d.]+%", out)
+    assert "There is a signal" in out
+    assert "The weight lies on" in out
     assert "Stage 1" in fitted.result.err
     assert "Stage 1" not in out
     assert "cross-fitted" in (fitted.model / "report.html").read_text()
@@ -24,10 +30,23 @@ def test_prints_the_reading_the_estimate_and_the_top_feature(fitted):
 
 def test_ranks_every_feature(fitted):
     ranking = pd.read_csv(fitted.ranking)
-    assert list(ranking) == ["rank", "feature", "importance", "stability"]
+    assert list(ranking)[:4] == ["rank", "feature", "importance", "stability"]
+    assert list(ranking.query("q_value < 0.01").feature) == ["TP53"]
+    assert ranking.effect_tumour[0] > 0 > ranking.effect_size_normal[0]
     assert (len(ranking), ranking.feature[0]) == (15, "TP53")
     assert ranking.importance.is_monotonic_decreasing
     assert ranking.importance.sum() == pytest.approx(1)
+
+
+def test_held_out_predictions_are_the_estimators(fitted):
+    held_out = pd.read_csv(fitted.table.with_name("held_out.csv"))
+    assert held_out[["sample", "label"]].to_numpy().tolist()[:2] == [
+        ["S0", "normal"],
+        ["S1", "tumour"],
+    ]
+    np.testing.assert_allclose(
+        held_out[["p_normal", "p_tumour"]], RPVBNNClassifier.load(fitted.model).held_out_proba_
+    )
 
 
 def test_the_estimator_refits_the_same_model(rpvbnn, tumours):
@@ -51,10 +70,62 @@ def test_says_when_there_is_no_signal(rpvbnn, tumours):
     assert "found no signal" in rpvbnn("predict", "m", "t.csv").err
 
 
-def test_warns_that_screening_flatters_the_estimate(rpvbnn, fitted):
-    out = rpvbnn(
-        "fit", fitted.table, "--label=diagnosis", "--out=m", "--set=preprocess.screen=5"
-    ).out
+def test_names_copies_and_wild_cells(rpvbnn, tumours):
+    more = pd.DataFrame(np.random.default_rng(1).normal(size=(30, 30))).add_prefix("H")
+    noise = tumours(30).drop(columns="TP53").join(more.rename(index="S{}".format))
+    noise.loc["S3", "G2"] = -999
+    pd.concat([noise, noise.rename(index="{}b".format)]).to_csv("t.csv")
+    out = rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m", "--view=raw").out
+    for text in (out, Path("m/report.html").read_text()):
+        assert "S0 = S0b" in text
+        assert "-999 for G2 in sample S3" in text
+        assert "each of the 30 groups once" in text
+        assert "found no signal" in text
+        assert "values as given 100%" in text
+
+
+def test_small_classes_are_said_to_share_a_threshold(rpvbnn, tumours):
+    frame = tumours()
+    frame.iloc[:10, -1] = ["polyp", "cyst"] * 5
+    frame.to_csv("t.csv")
+    shared = "'cyst', 'polyp'. These classes share one"
+    assert shared in rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m").out
+    assert shared in rpvbnn("predict", "m", "t.csv").err
+    assert "share one" not in rpvbnn("predict", "m", "t.csv", "--alpha=0.2").err
+
+
+def test_warns_when_the_batch_tells_the_label(rpvbnn, tumours):
+    frame = tumours()
+    frame.assign(run=np.where(frame.diagnosis.eq("tumour") ^ (frame.G1 > 1.5), 1, 2)).to_csv(
+        "t.csv"
+    )
+    out = rpvbnn("fit", "t.csv", "--label=diagnosis", "--batch=run", "--out=m").out
+    assert "Warning: The batch alone predicts the label" in out
+    assert "Whole batches could not be held out" in out
+
+
+def test_covariates_come_from_a_labels_file_too(rpvbnn, refused, tumours):
+    frame = tumours().assign(sex=["F", "F", "M"] * 20).rename(columns={"TP53": "age"})
+    frame.to_csv("whole.csv")
+    frame.filter(like="G").T.to_csv("genes.csv")
+    frame[["diagnosis", "age", "sex"]][::-1].to_csv("clinic.csv")
+    frame[["age", "sex"]].to_csv("unlabelled.csv")
+    command = ["fit", "genes.csv", "--labels=clinic.csv", "--out=m"]
+    assert "'weight' is not in the file" in refused(
+        *command, "--label=diagnosis", "--covariates=weight"
+    )
+    out = rpvbnn(*command, "--covariates=age,sex").out
+    assert "The features add nothing clear to 'age', 'sex'" in out
+    assert re.search(r"q-value\nage ", out)
+    joined = rpvbnn("predict", "m", "genes.csv", "--labels=unlabelled.csv")
+    assert joined.out == rpvbnn("predict", "m", "whole.csv").out
+    assert "warning" not in joined.err
+    assert "missing from the data" in rpvbnn("predict", "m", "genes.csv").err
+
+
+def test_warns_of_screening_outside_the_folds(rpvbnn, fitted):
+    screen = ["--set=preprocess.screen=5", "--set=weighting.isolate=false"]
+    out = rpvbnn("fit", fitted.table, "--label=diagnosis", "--out=m", *screen).out
     assert "too optimistic" in out
     assert "too optimistic" in Path("m/report.html").read_text()
     assert "too optimistic" not in fitted.result.out
@@ -84,8 +155,8 @@ def test_the_model_may_go_beside_the_data(rpvbnn, refused, tumours):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (np.linspace(0, 1, 60), "measurement"),
-        (40 + np.arange(60) % 19, "continuous"),
+        (np.linspace(0, 1, 60), "--task regression"),
+        (40 + np.arange(60) % 19, "--task regression"),
         ([f"P{i // 2}" for i in range(60)], "like an id"),
         (["sick"] * 60, "one class only"),
     ],
@@ -109,13 +180,26 @@ def test_refuses_a_label_that_is_no_class(refused, tumours, values, message):
         ("--ranking=t.csv", "overwrite the input"),
         ("--ranking=m/model.json", "needed for the model"),
         ("--ranking=m", "needed for the model"),
+        ("--held-out=r.csv --ranking=r.csv", "both need r.csv"),
+        ("--held-out=h.csv --method=paper", "holds no sample out"),
+        ("--plots=t.csv", "is a file"),
+        ("--plots=m/model.json", "needed for the model"),
+        ("--panel=0", "1 or more"),
+        ("--panel=16", "more than the 15 features"),
+        ("--panel=2 --set=preprocess.panel=3", "Give only one"),
+        ("--view=log", "not negative"),
+        ("--covariates=G1,TP5", "Did you mean"),
+        ("--positive=sick", "none of 'normal', 'tumour'"),
+        ("--specificity=0.9", "needs the positive class"),
+        ("--specificity=95 --positive=tumour", "between 0 and 1"),
+        ("--task=regression", "must hold numbers"),
         ("--out=t.csv", "is a file"),
         ("--out=t.csv/m", "is a file"),
     ],
 )
 def test_refuses_bad_flags_before_training(rpvbnn, tumours, flag, message):
     tumours().to_csv("t.csv")
-    result = rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m", flag)
+    result = rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m", *flag.split())
     assert result.status == 1
     assert result.err.count("\n") == 1
     assert message in result.err

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from rpvbnn import __version__
-from rpvbnn.cli import main
+from rpvbnn.cli import fit_options, main
+from rpvbnn.data.views import VIEWS
 
 
 def imported_by(*arguments):
@@ -29,6 +30,18 @@ def test_predict_imports_neither_lightning_nor_plots(fitted):
     assert not modules & {"pytorch_lightning", "matplotlib", "hydra"}
 
 
+def test_fit_does_not_import_lightning(fitted):
+    small = ["--set=trainer.max_epochs=1", "--set=projection.families=[principal]"]
+    modules = imported_by("fit", fitted.table, "--label=diagnosis", "--out=m", *small)
+    assert "matplotlib" in modules
+    assert not modules & {"pytorch_lightning", "hydra", "wandb"}
+
+
+def test_the_view_flag_offers_every_view():
+    assert set(fit_options.VIEWS) == set(VIEWS)
+
+
+@pytest.mark.slow
 def test_the_estimator_predicts_without_lightning(fitted):
     code = (
         "import sys, pandas, rpvbnn\n"
@@ -38,7 +51,7 @@ def test_the_estimator_predicts_without_lightning(fitted):
     subprocess.run([sys.executable, "-c", code, fitted.model, fitted.table], check=True)
 
 
-@pytest.mark.parametrize("command", ["inspect", "fit", "predict", "evaluate", "average"])
+@pytest.mark.parametrize("command", ["example", "inspect", "fit", "predict", "evaluate", "average"])
 def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])

@@ -1,4 +1,5 @@
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 import scipy.io
 
 from rpvbnn import RPVBNNClassifier
+
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def table(result):
@@ -24,7 +27,16 @@ def new(tumours):
 def test_the_columns_are_the_estimators_answers(rpvbnn, fitted, new):
     predicted = table(rpvbnn("predict", fitted.model, "new.csv", "--alpha=0.02"))
     model = RPVBNNClassifier.load(fitted.model)
-    assert list(predicted) == ["sample", "prediction", "p_normal", "p_tumour", "set", "uncertainty"]
+    assert list(predicted) == [
+        "sample",
+        "prediction",
+        "p_normal",
+        "p_tumour",
+        "set",
+        "uncertainty",
+        "flag",
+    ]
+    assert predicted.flag.isna().all()
     assert list(predicted["sample"]) == list(new.index)
     assert (predicted.prediction == new.diagnosis.to_numpy()).mean() >= 0.9
     np.testing.assert_allclose(predicted[["p_normal", "p_tumour"]], model.predict_proba(new))
@@ -68,11 +80,61 @@ def test_warns_of_another_scale_and_of_repeated_names(rpvbnn, fitted, new):
     assert "warning" not in rpvbnn("predict", fitted.model, "new.csv").err
     for other in features * 1000, features / 1000, features + 20:
         other.to_csv("other.csv")
-        assert (
-            "20 of 20 samples lie far outside" in rpvbnn("predict", fitted.model, "other.csv").err
-        )
+        err = rpvbnn("predict", fitted.model, "other.csv").err
+        assert err.count("as a whole lie outside the training range") == 1
     features.rename(columns={"G2": "G1"}).to_csv("twice.csv")
     assert "warning: Repeated feature names" in rpvbnn("predict", fitted.model, "twice.csv").err
+
+
+def test_an_unusual_row_is_flagged_and_rules_out_nothing(rpvbnn, fitted, new):
+    new.iloc[:3, :-1] *= np.array([[1000], [0], [np.nan]])
+    new.to_csv("new.csv")
+    result = rpvbnn("predict", fitted.model, "new.csv", "--label=diagnosis", "--report=r.html")
+    predicted = table(result)
+    assert predicted.flag.dropna().to_dict() == {0: "another scale or unit", 1: "empty", 2: "empty"}
+    assert set(predicted["set"][:3]) == {"normal|tumour"} != set(predicted["set"][3:])
+    assert "warning: 3 of 20 samples are unusual" in result.err
+    assert re.search(r"S0</td>\s*<td>another scale or unit", Path("r.html").read_text())
+
+
+def test_explanations_add_up(rpvbnn, fitted, new):
+    predicted = table(rpvbnn("predict", fitted.model, "new.csv", "--explain=e.csv"))
+    shares = pd.read_csv("e.csv", index_col=["sample", "explains"])
+    assert shares.index[0] == ("S0", "log-odds of tumour")
+    np.testing.assert_allclose(shares.sum(axis=1), np.log(predicted.p_tumour / predicted.p_normal))
+    assert shares.abs().mean().idxmax() == "TP53"
+
+
+def test_a_validation_report_replaces_only_its_like(rpvbnn, refused, fitted, new):
+    command = ["predict", fitted.model, "new.csv", "--label=diagnosis", "--out=p.csv"]
+    Path("p-report.html").write_text("mine")
+    assert "--report" in refused(*command)
+    assert not Path("p.csv").exists()
+    Path("p-report.html").unlink()
+    assert rpvbnn(*command).status == rpvbnn(*command).status == 0
+    assert "predicts these samples better than chance" in Path("p-report.html").read_text()
+
+
+@pytest.mark.parametrize("labels", [["tumour"] * 20, [0, 1] * 10, ["normal"] + [None] * 19])
+def test_validation_on_labels_that_define_little(rpvbnn, fitted, new, labels):
+    new.assign(diagnosis=labels).to_csv("new.csv")
+    result = rpvbnn("predict", fitted.model, "new.csv", "--label=diagnosis", "--out=p.csv")
+    assert "AUC n/a" in result.out
+    assert "warning" not in result.err
+    assert "better than chance" not in Path("p-report.html").read_text()
+
+
+@pytest.mark.parametrize("method", ["guided", "paper"])
+def test_a_model_of_the_first_release_predicts_and_reports(rpvbnn, method):
+    folder = Path(__file__).parents[1] / "release/0.1.0"
+    files = ["--out=p.csv", "--explain=e.csv"]
+    result = rpvbnn(
+        "predict", folder / method / "model", folder / "table.csv", "--label=kind", *files
+    )
+    assert result.status == 0, result.err
+    released = pd.read_csv(folder / method / "predictions.csv").drop(columns="set")
+    pd.testing.assert_frame_equal(pd.read_csv("p.csv")[released.columns], released, atol=1e-6)
+    assert "Coverage by class" in Path("p-report.html").read_text()
 
 
 def test_scores_the_labels_if_named(rpvbnn, fitted, new):
@@ -104,16 +166,18 @@ def test_remembers_how_missing_values_were_spelt(rpvbnn, tumours, new):
     assert rpvbnn("predict", "m", "coded.csv").out == rpvbnn("predict", "m", "blank.csv").out
 
 
-def test_features_without_names_go_by_position(rpvbnn, refused, tumours, new):
+@pytest.mark.parametrize("panel", [[], ["--panel=2"]])
+def test_features_without_names_go_by_position(rpvbnn, refused, tumours, new, panel):
     frame, x = tumours(), new.drop(columns="diagnosis")
     y = (frame.pop("diagnosis") == "tumour").to_numpy(int)
     scipy.io.savemat("t.mat", {"X": frame.to_numpy(), "Y": y[:, None]})
-    assert rpvbnn("fit", "t.mat", "--out=m").status == 0
-    expected = RPVBNNClassifier.load("m").predict_proba(x.to_numpy())[:, 1]
+    assert rpvbnn("fit", "t.mat", "--out=m", *panel).status == 0
+    model = RPVBNNClassifier.load("m")
+    expected = model.predict_proba(x.to_numpy())[:, 1]
     np.savez("new.npz", X=x.to_numpy())
     x.to_csv("named.csv")
     numbered = x.set_axis([f"x{i + 1}" for i in range(15)], axis=1)
-    numbered[numbered.columns[::-1]].to_csv("numbered.csv")
+    numbered.iloc[:, (model.panel_ or range(15))[::-1]].to_csv("numbered.csv")
     for name in ("new.npz", "named.csv", "numbered.csv"):
         np.testing.assert_allclose(table(rpvbnn("predict", "m", name)).p_1, expected)
     assert "by position" in rpvbnn("predict", "m", "named.csv").err
@@ -139,4 +203,12 @@ def test_mistakes_take_one_line(refused, fitted, new):
     assert "not a saved model" in refused("predict", "new.csv", fitted.model)
     assert "absent.csv" in refused("predict", fitted.model, "absent.csv")
     assert "alpha" in refused("predict", fitted.model, "new.csv", "--alpha=10")
+    for flag, message in {
+        "--at=5": "for survival",
+        "--task=regression": "for classification",
+        "--report=r.html": "needs samples with labels",
+        "--align --batch=diagnosis": "leave --batch out",
+        "--out=p.csv --explain=p.csv": "both need",
+    }.items():
+        assert message in refused("predict", fitted.model, "new.csv", *flag.split())
     assert "not a plain file" in refused("predict", fitted.model, "new.csv", "--out=.")

@@ -1,20 +1,30 @@
 import base64
-import io
 import json
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
 
-import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import confusion_matrix, roc_auc_score
+import scipy.sparse
+from scipy.stats import CensoredData, ecdf
+from sklearn.metrics import confusion_matrix, log_loss, roc_auc_score
 
+from rpvbnn import __version__
 from rpvbnn.data.dataset import Dataset
+from rpvbnn.ensemble.storage import load_model
+from rpvbnn.evaluation.outcomes import Outcomes
+from rpvbnn.likelihoods import Categorical
+from rpvbnn.likelihoods.survival import records
 from rpvbnn.methods import method_settings
 from rpvbnn.report import dimension_png, model_page, model_report
-from rpvbnn.report.prediction_panels import Outcomes, prediction_panels, reliability_bins
+from rpvbnn.report.class_panels import calibration_bins
+from rpvbnn.report.model_page import ModelReport
+from rpvbnn.report.prediction_panels import prediction_panels
 from rpvbnn.report.summary import model_summary
+from rpvbnn.report.survival_panels import kaplan_meier
 from rpvbnn.training.pipeline import fit_ensemble
 from rpvbnn.training.problem import Problem
 
@@ -70,16 +80,24 @@ def page(model, train=TRAIN, test=None, **more):
     )
 
 
+def outcomes_of(probabilities, labels):
+    likelihood, rows = Categorical.numbered(probabilities.shape[1]), np.arange(len(labels))
+    return Outcomes(likelihood, probabilities, labels, rows, rows, "test rows")
+
+
 def test_the_page_is_self_contained_and_users_text_stays_text(guided, recwarn):
     shown = page(guided, test=TEST)
     assert not shown.tags & {"script", "b", "i", "u", "em", "link"}
     assert {FEATURE, *CLASSES, "<em>?", "<u>note</u> {{ 7 * 7 }}"} <= set(shown.texts)
-    assert len(shown.links) == 6
-    for link in shown.links:
-        png = base64.b64decode(link.removeprefix("data:image/png;base64,"), validate=True)
-        assert matplotlib.image.imread(io.BytesIO(png)).std() > 0.01
+    plots = [
+        ElementTree.fromstring(base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")))
+        for link in shown.links
+    ]
+    assert len(plots) == 8
+    assert set(CLASSES) < set(plots[0].itertext())
+    assert not any("script" in element.tag for plot in plots for element in plot.iter())
     assert not recwarn.list
-    probabilities = guided.predict(TEST.features).probabilities
+    probabilities = guided.predict(TEST.features).predictive
     assert (
         shown.after("Accuracy") == f"{(CLASSES[probabilities.argmax(1)] == TEST.labels).mean():.1%}"
     )
@@ -91,11 +109,41 @@ def test_without_test_rows_guided_shows_its_held_out_rows(guided):
     shown, held_out = page(guided), guided.findings.held_out
     assert "cross-fitted" in shown.text
     assert "ELBO is not what sets the weights" in shown.text
-    assert shown.after("Log-loss") == f"{-np.log(held_out.own).mean():.3f}"
-    assert (
-        shown.after("Probability") == TRAIN.features.index[held_out.probabilities.max(1).argmin()]
-    )
-    assert shown.after("Stability") == FEATURE
+    assert shown.after("Log-loss") == f"{log_loss(held_out.labels, held_out.predictive):.3f}"
+    assert shown.after("Probability") == TRAIN.features.index[held_out.predictive.max(1).argmin()]
+    assert shown.after("q-value") == FEATURE
+    order = ["How well it predicts", "On which samples", "Which features", "Methods", "The members"]
+    assert [text for text in shown.texts if text in order] == order
+    assert shown.text.index("There is a signal") < shown.text.index("AUC")
+    assert f"rpvbnn {__version__} (Python" in shown.text
+    assert "2-fold cross-validation" in shown.text
+
+
+def test_the_heat_map_shows_the_values_by_class(guided):
+    rows = replace(TRAIN, features=scipy.sparse.csr_array(TRAIN.features.to_numpy()))
+    *_, heat_map = ModelReport(guided, rows).page("", []).sections[2].panels
+    axes = heat_map.plot.axes[0]
+    names = [tick.get_text() for tick in axes.get_yticklabels()]
+    values = TRAIN.features["a"].to_numpy()[np.argsort(TRAIN.labels, kind="stable")]
+    drawn = axes.images[0].get_array()[names.index("a")]
+    np.testing.assert_allclose(drawn, (values - values.mean()) / values.std(ddof=1))
+
+
+def test_a_model_of_the_first_release():
+    folder = Path(__file__).parents[1] / "release/0.1.0"
+    table = pd.read_csv(folder / "table.csv")
+    data = Dataset(table.drop(columns="kind"), table.kind.to_numpy(str))
+    shown = page(load_model(folder / "guided/model")[0], data.take(np.arange(42)))
+    assert {"The samples", "Top features", "Methods"} < set(shown.texts)
+    assert "q-value" not in shown.texts
+
+
+def test_kaplan_meier_agrees_with_scipy():
+    rng = np.random.default_rng(0)
+    time, event = rng.integers(0, 15, 80), rng.random(80) < 0.6
+    times, shares = kaplan_meier(records(event, time))
+    expected = ecdf(CensoredData.right_censored(time, ~event)).sf
+    np.testing.assert_allclose(shares[1:], expected.evaluate(times[1:]), atol=1e-12)
 
 
 def test_training_rows_are_marked_and_sampled_when_dear(paper, monkeypatch):
@@ -128,21 +176,18 @@ def test_one_member_and_no_rows():
 def test_tables_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     probabilities, labels = rng.dirichlet([1, 1, 1], 90), rng.integers(3, size=90)
-    roc, _, confusion, _ = prediction_panels(
-        Outcomes(probabilities, np.arange(3), labels, np.arange(90), "test rows")
-    )
+    roc, *_, confusion = prediction_panels(outcomes_of(probabilities, labels))
     aucs = roc_auc_score(labels, probabilities, multi_class="ovr", average=None)
     assert [row[1] for row in roc.grid.rows] == [f"{auc:.3f}" for auc in aucs]
+    for line, auc in zip(roc.plot.axes[0].lines[1:], aucs, strict=True):
+        assert -np.trapezoid(line.get_ydata(), line.get_xdata()) == pytest.approx(auc)
     counts = [[int(cell.text) for cell in row[1:]] for row in confusion.grid.rows]
     assert counts == confusion_matrix(labels, probabilities.argmax(1)).tolist()
 
 
 def test_rows_of_one_unknown_class():
-    outcomes = Outcomes(
-        np.full((2, 2), 0.5), np.arange(2), np.full(2, 9), np.arange(2), "test rows"
-    )
-    roc, _, confusion, _ = prediction_panels(outcomes)
-    assert roc.png is None
+    roc, *_, confusion = prediction_panels(outcomes_of(np.full((2, 2), 0.5), np.full(2, 9)))
+    assert roc.plot is None
     assert "Wrong: 2 of 2" in confusion.sentence
 
 
@@ -150,9 +195,8 @@ def test_calibrated_probabilities_lie_on_the_diagonal():
     rng = np.random.default_rng(0)
     p = rng.random(40_000)
     labels = (rng.random(len(p)) < p).astype(int)
-    outcomes = Outcomes(np.c_[1 - p, p], np.arange(2), labels, np.arange(len(p)), "test rows")
-    confidence, accuracy, sizes = reliability_bins(outcomes)
-    np.testing.assert_allclose(confidence, np.arange(0.525, 1, 0.05), atol=0.01)
+    confidence, accuracy, sizes = calibration_bins(outcomes_of(np.c_[1 - p, p], labels))
+    np.testing.assert_allclose(confidence, np.arange(0.05, 1, 0.1), atol=0.01)
     np.testing.assert_allclose(accuracy, confidence, atol=0.025)
     assert sizes.sum() == len(p)
 

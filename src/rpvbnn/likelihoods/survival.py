@@ -42,6 +42,8 @@ class Survival(ScalarLikelihood):
             raise InputError(
                 "No training row has an event: all are censored. Check the event column."
             )
+        if labels["event"].all() and not np.ptp(labels["time"]):
+            raise InputError("All times are equal, so there is nothing to predict. Check them.")
         times = np.unique(np.r_[labels["time"][labels["event"]], labels["time"].max()])
         clock = cumulative_hazard(labels, np.zeros(len(labels)), times)
         return cls(times, clock, clock), np.ones(len(labels), np.float32)

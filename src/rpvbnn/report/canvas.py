@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -38,7 +38,7 @@ def new_figure(
         axes = figure.add_axes((start, _BOTTOM / height, inner, 1 - (_BOTTOM + _TOP) / height))
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
-        # Ticks are most of the drawing time, and a label with a given place spares a pass over them.
+        # Ticks take most of the time, and a label with a given place spares a pass over them.
         axes.locator_params(nbins=6)
         axes.xaxis.set_label_coords(0.5, -0.3 / (height - _BOTTOM - _TOP))
         axes.yaxis.set_label_coords((0.2 - left) / (inner * total), 0.5)
@@ -56,10 +56,8 @@ def label(axes: Axes, x: str, y: str, title: str = "") -> None:
     axes.set_title(title, loc="left", y=1.0, fontsize=11, fontweight="bold")
 
 
-def legend(axes: Axes, place: str = "best", columns: int = 1) -> None:
-    axes.legend(
-        loc=place, ncols=columns, fontsize=8, edgecolor="none", columnspacing=1, handlelength=1.4
-    )
+def legend(axes: Axes, place: Literal["lower left", "lower right"]) -> None:
+    axes.legend(loc=place, fontsize=8, edgecolor="none", handlelength=1.4)
 
 
 def plain(name: object) -> str:

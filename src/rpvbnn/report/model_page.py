@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,10 +71,6 @@ def model_report(
 ) -> str:
     """One self-contained HTML page; see `ModelReport`."""
     return ModelReport(model, train, test, test_probabilities).page(title, notes, warnings).html()
-
-
-def sample_names(rows: Dataset) -> NDArray[Any]:
-    return rows.names
 
 
 @dataclass(frozen=True, eq=False)

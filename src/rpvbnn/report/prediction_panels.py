@@ -1,6 +1,6 @@
 """The panels on predictions whose outcomes are known, for whichever kind of outcome."""
 
-from rpvbnn.evaluation.outcomes import Outcomes as Outcomes
+from rpvbnn.evaluation.outcomes import Outcomes
 from rpvbnn.report.class_panels import class_panels
 from rpvbnn.report.number_panels import number_panels
 from rpvbnn.report.page import Panel

@@ -37,7 +37,7 @@ class Predicted:
 
     def risk_groups(self) -> NDArray[np.int64] | None:
         """None if the model has no held-out rows to cut them on."""
-        return self.model.findings.held_out and risk_groups(self.model, self.prediction)
+        return risk_groups(self.model, self.prediction) if self.model.findings.held_out else None
 
     def survival(self) -> dict[float, NDArray[np.float64]]:
         times = self.times or [horizon(cast(Survival, self.model.likelihood))]

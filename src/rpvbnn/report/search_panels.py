@@ -2,7 +2,6 @@
 
 from rpvbnn.ensemble.model import Ensemble
 from rpvbnn.report import search_plots as plots
-from rpvbnn.report.feature_panels import feature_panel as feature_panel
 from rpvbnn.report.page import Panel
 from rpvbnn.report.summary import format_span
 
