@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from rpvbnn.cli import main
 from tests.conftest import run_python
@@ -37,6 +38,18 @@ def test_the_table_commands(page, desk):
     for arguments in commands(page, "rpvbnn"):
         assert main(arguments) == 0
     assert len(pd.read_csv("predictions.csv")) == 4
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_in_a_validated_panel(desk, capsys):
+    for arguments in commands("docs/tutorial.md", "rpvbnn"):
+        assert main(arguments) == 0
+    markers = re.findall(r"gene\d+", re.search("The true markers.*", capsys.readouterr().out)[0])
+    panel = pd.read_csv("panel.csv").query("in_panel").feature
+    assert panel.isin(markers).sum() >= 5
+    predicted, truth = pd.read_csv("predictions.csv"), pd.read_csv("validation.csv").diagnosis
+    assert roc_auc_score(truth == "cancer", predicted.p_cancer) > 0.8
+    assert "better than chance: AUC" in Path("predictions-report.html").read_text()
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)

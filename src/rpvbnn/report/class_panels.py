@@ -11,7 +11,7 @@ from rpvbnn.report.page import Cell, Grid, Panel
 from rpvbnn.report.predictions import Predicted
 from rpvbnn.report.summary import shared_threshold_sentence
 
-_DOUBTFUL_SHOWN, _LEGEND_LINES = 10, 10
+_DOUBTFUL_SHOWN, _LEGEND_LINES, _SHORT_NAME = 10, 10, 4
 _ROWS_A_BIN, _MOST_BINS = 12, 10
 
 
@@ -101,16 +101,20 @@ def _calibration(outcomes: Outcomes) -> Panel:
 
 def _confusion(outcomes: Outcomes) -> Panel:
     rows: list[list[Cell | str]] = []
-    picks = outcomes.picks
+    picks, names = outcomes.picks, [str(name) for name in outcomes.classes]
+    # Long names of many classes would not fit above their columns.
+    numbered = _many(outcomes) and max(map(len, names)) > _SHORT_NAME
+    keys = {name: str(place) for place, name in enumerate(names, 1) if numbered}
     for name in np.unique(outcomes.labels):
         counts = np.bincount(picks[outcomes.labels == name], minlength=len(outcomes.classes))
-        rows.append([str(name), *(Cell(f"{n:,}", shade=n / counts.sum()) for n in counts)])
+        title = f"{keys[str(name)]}: {name}" if str(name) in keys else str(name)
+        rows.append([title, *(Cell(f"{n:,}", shade=n / counts.sum()) for n in counts)])
     wrong = (outcomes.classes[picks] != outcomes.labels).sum()
     sentence = (
         "A row is a true class and a column a predicted one. "
         f"Wrong: {wrong:,} of {len(picks):,} predictions."
     )
-    grid = Grid(["True class", *map(str, outcomes.classes)], rows)
+    grid = Grid(["True class", *(keys.values() or names)], rows)
     return Panel("Confusion", sentence, grid=grid, wide=_many(outcomes), badge=outcomes.kind)
 
 

@@ -46,7 +46,7 @@ class Key:
         cuts = np.quantile(values, np.arange(1, _RANGES) / _RANGES)
         codes = np.unique(np.searchsorted(cuts, values), return_inverse=True)[1]
         ends = pd.Series(values).groupby(codes).agg(["min", "max"]).to_numpy()
-        names = [f"{prefix}{low:.3g} to {high:.3g}" for low, high in ends]
+        names = [f"{prefix}{low:.4g} to {high:.4g}" for low, high in ends]
         return cls(codes, names, colormaps["viridis"](np.linspace(0, 0.9, len(names))))
 
     @classmethod
