@@ -114,6 +114,7 @@ def test_covariates_come_from_a_labels_file_too(rpvbnn, refused, tumours):
     assert "'weight' is not in the file" in refused(
         *command, "--label=diagnosis", "--covariates=weight"
     )
+    assert "several columns" in refused(*command, "--covariates=age")
     out = rpvbnn(*command, "--covariates=age,sex").out
     assert "The features add nothing clear to 'age', 'sex'" in out
     assert re.search(r"q-value\nage ", out)

@@ -53,11 +53,11 @@ class LabelFile:
         return [self.texts[at] for at in sorted(columns, key=self._is_mere_number)]
 
     def join(
-        self, block: Block, options: ReadOptions, wanted: dict[str, str], notes: Notes
+        self, block: Block, options: ReadOptions, wanted: dict[str, str], is_new: bool, notes: Notes
     ) -> tuple[str | None, list[str], dict[str, list[str]]]:
         """The label column's name, and each sample's label and asides; '' if it has none.
 
-        `wanted` names the asides by their flags. A file that gives some need not give labels.
+        `wanted` names the asides by their flags. For new samples, a file of those needs no labels.
         """
         ids = block.ids or []
         if self.count is not None:
@@ -85,7 +85,7 @@ class LabelFile:
         asides = {flag: at for flag, at in places.items() if at is not None}
         label, labels = None, [""] * len(texts[key])
         others = len(names) - len({key, *asides.values()})
-        if asides and others != 1 and not (options.label or self.dialect.label in names):
+        if is_new and asides and others != 1 and not (options.label or self.dialect.label in names):
             notes.append("The labels file's column of labels was not named (--label).")
         else:
             label = _label_column(names, [key, *asides.values()], options.label, self.dialect.label)

@@ -167,8 +167,8 @@ def _separate(
             raise unknown_name(text, header + ids, "--drop")
 
     if label_file is not None:
-        sought = options.asides | borrowed
-        title, label_texts, aside_texts = label_file.join(block, options, sought, notes)
+        sought, is_new = options.asides | borrowed, clues.features is not None
+        title, label_texts, aside_texts = label_file.join(block, options, sought, is_new, notes)
         if title is not None:
             # A copy of the labels among the features would give the answer away.
             copy = None if labels else find_name(title, block.names or [], "--label")
