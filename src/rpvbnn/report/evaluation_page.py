@@ -64,7 +64,7 @@ def evaluation_report(
     ]
     warnings = [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
     tiles = score_tiles(alone.intervals, _TESTED)
-    verdict = f"{method} predicts the test rows better than chance." * alone.signal_found
+    verdict = "" if _doubt(comparison) else f"{method} predicts the test rows better than chance."
     found = [*alerts(comparison), *warnings]
     return Page(f"Evaluation of {title}", found, tiles, sections, verdict).html()
 
@@ -148,22 +148,20 @@ def batch_panels(comparison: Comparison) -> list[Panel]:
 
 
 def alerts(comparison: Comparison) -> list[str]:
-    method, scores = method_title(comparison.alone), next(iter(comparison.alone.summary().values()))
-    found, majority = list(comparison.notes.values()), comparison.majority_rate
-    if not comparison.alone.signal_found:
-        aligned = comparison.aligned is not None and comparison.aligned.signal_found
-        return [
-            f"{method} found no signal: on the test rows it does no better than chance allows. "
-            + (
-                "It finds one only with each batch aligned."
-                if aligned
-                else "There may be none, or too few samples to show it."
-            ),
-            *found,
-        ]
+    return [*filter(None, [_doubt(comparison)]), *comparison.notes.values()]
+
+
+def _doubt(comparison: Comparison) -> str:
+    alone, majority = comparison.alone, comparison.majority_rate
+    method, scores = method_title(alone), next(iter(alone.summary().values()))
+    if not alone.signal_found:
+        why = "There may be none, or too few samples to show it."
+        if comparison.aligned is not None and comparison.aligned.signal_found:
+            why = "It finds one only with each batch aligned."
+        return f"{method} found no signal: on the test rows it does no better than chance allows. {why}"
     if majority is not None and (scores["accuracy"]["mean"] or 0) <= majority:
-        return [f"The accuracy of {method} is no better than the majority rate.", *found]
-    return found
+        return f"The accuracy of {method} is no better than the majority rate."
+    return ""
 
 
 def _first_split(comparison: Comparison, drawn: Sequence[Panel]) -> list[Section]:
@@ -199,7 +197,7 @@ def _mean_and_spread(name: str, score: Mapping[str, float | None]) -> str:
 
 def _splits_plot(comparison: Comparison) -> Figure:
     task = comparison.alone.own.likelihood.task
-    figure, row = new_figure(len(_PLOTTED[task]))
+    figure, row = new_figure(len(_PLOTTED[task]), 10 / len(_PLOTTED[task]))
     contenders = list(comparison.scores.groupby("contender", sort=False))
     offsets = np.linspace(-0.2, 0.2, len(comparison.splits) + 2)[1:-1]
     for axes, name in zip(row, _PLOTTED[task], strict=True):
@@ -207,8 +205,8 @@ def _splits_plot(comparison: Comparison) -> Figure:
             tint = BLUE if place else ORANGE
             axes.plot(place + offsets, rows[name], "o", color=tint, ms=4, alpha=0.6)
             axes.hlines(rows[name].mean(), place - 0.3, place + 0.3, color=tint, lw=2)
-        titles = [title_of(str(one), task).replace(" ", "\n") for one, _ in contenders]
-        axes.set_xticks(range(len(titles)), titles, fontsize=8)
+        titles = [title_of(str(one), task).removesuffix(" regression") for one, _ in contenders]
+        axes.set_xticks(range(len(titles)), [t.replace(" ", "\n") for t in titles], fontsize=8)
         axes.set_xlim(-0.6, len(titles) - 0.4)
         label(axes, "", ALL_SCORE_TITLES[name])
     if comparison.majority_rate is not None:

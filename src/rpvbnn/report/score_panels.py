@@ -44,7 +44,7 @@ def score_tiles(table: pd.DataFrame, kind: str) -> list[Tile]:
 def score_panel(outcomes: Outcomes, table: pd.DataFrame) -> Panel:
     """`table` is the outcomes' `score_table`."""
     groups = len(np.unique(outcomes.groups))
-    unit = "sample" if groups == len(outcomes.groups) else f"of the {groups:,} groups"
+    unit = "sample" if groups == len(set(outcomes.samples)) else f"of the {groups:,} groups"
     sentence = f"The intervals count each {unit} once."
     if (positive := outcomes.target_class) is not None:
         share = np.mean(outcomes.labels == outcomes.classes[positive])
