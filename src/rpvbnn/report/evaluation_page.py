@@ -158,7 +158,8 @@ def _doubt(comparison: Comparison) -> str:
         why = "There may be none, or too few samples to show it."
         if comparison.aligned is not None and comparison.aligned.signal_found:
             why = "It finds one only with each batch aligned."
-        return f"{method} found no signal: on the test rows it does no better than chance allows. {why}"
+        finding = "on the test rows it does no better than chance allows"
+        return f"{method} found no signal: {finding}. {why}"
     if majority is not None and (scores["accuracy"]["mean"] or 0) <= majority:
         return f"The accuracy of {method} is no better than the majority rate."
     return ""
