@@ -47,7 +47,7 @@ def _split(trials: Trials, data: Splits, settings: Settings) -> Record:
     def compute(_: object) -> Record:
         test = data.test
         scores = {
-            name: score(model.predict(test.features).probabilities, test.labels, model.classes)
+            name: score(model.predict(test.features).predictive, test.labels, model.classes)
             for name, model in _variants(data, settings)
         }
         return {"variants": scores}

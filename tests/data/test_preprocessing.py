@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -11,13 +9,11 @@ from rpvbnn.settings import PreprocessSettings
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(3, np.arange(1, 9), (60, 8))
-LABELS = np.arange(60) % 2
 class_separation = Categorical.numbered(3).separation
-SEPARATION = partial(class_separation, targets=LABELS)
 
 
 def scaled(x, **settings):
-    return Preprocessor.learn(x, SEPARATION, PreprocessSettings(**settings)).apply(x, np.float64)
+    return Preprocessor.learn(x, PreprocessSettings(**settings)).apply(x, np.float64)
 
 
 def test_standard_scaling_is_the_z_score():
@@ -33,7 +29,7 @@ def test_centring_keeps_the_ratios_of_deviations():
 def test_constant_features_and_missing_values_become_zero():
     x = X.copy()
     x[:, 0], x[:, 1], x[5, 2] = 0.1, np.nan, np.nan
-    preprocessor = Preprocessor.learn(x, SEPARATION, PreprocessSettings())
+    preprocessor = Preprocessor.learn(x, PreprocessSettings())
     assert not preprocessor.apply(X, np.float64)[:, :2].any()
     np.testing.assert_allclose(
         preprocessor.apply(x, np.float64)[:, 2],
@@ -54,13 +50,12 @@ def test_separation_is_welchs_t_squared_and_beyond_two_classes_f():
     np.testing.assert_allclose(class_separation(X, three), f)
 
 
-def test_screening_keeps_the_shifted_features():
+def test_a_wild_cell_is_left_out_of_the_scaling():
     x = X.copy()
-    x[:, [1, 6]] += 20 * LABELS[:, None]
-    assert Preprocessor.learn(x, SEPARATION, PreprocessSettings(screen=2)).columns.tolist() == [
-        1,
-        6,
-    ]
+    x[5, 2] = -999
+    rest = np.arange(60) != 5
+    np.testing.assert_allclose(scaled(x, wild=3.0)[rest, 2], stats.zscore(x[rest, 2]))
+    assert scaled(x)[rest, 2].std() < 0.05
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 2, 2], [0, 0, 0, 0, 0, 1]])

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 from rpvbnn import InputError, RPVBNNClassifier
 from rpvbnn.ensemble.storage import load_model, save_model
@@ -38,8 +39,10 @@ def test_saving_loses_nothing(folder, tmp_path):
     again, its_metadata = load_model(tmp_path / "again")
     assert (its_metadata, again.settings) == (metadata, model.settings)
     assert again.findings.members.equals(model.findings.members)
-    name = "arrays.safetensors"
-    assert (tmp_path / "again" / name).read_bytes() == (folder / name).read_bytes()
+    assert not again.sets_by_class
+    new = load_file(tmp_path / "again" / "arrays.safetensors")
+    for name, array in load_file(folder / "arrays.safetensors").items():
+        np.testing.assert_array_equal(new[name], array, strict=True)
 
 
 @pytest.mark.parametrize("name", ["model.json", "arrays.safetensors"])

@@ -14,7 +14,7 @@ TRUE_LOGITS = RNG.normal(0, 2, 3000)
 LABELS = (RNG.random(3000) < 1 / (1 + np.exp(-TRUE_LOGITS))).astype(np.int64)
 LIKELIHOOD, WEIGHTS = Categorical.learn(LABELS, None)
 HELD_OUT = WeightingSettings(name="held_out")
-TARGETS = Targets(LIKELIHOOD, LABELS, WEIGHTS, RNG.integers(3, size=3000))
+TARGETS = Targets(LIKELIHOOD, LABELS, WEIGHTS, RNG.integers(3, size=3000), np.arange(3000))
 
 
 def result(member, elbo=-1.0, held_out=None):

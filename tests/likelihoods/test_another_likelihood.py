@@ -1,71 +1,60 @@
 """A new kind of outcome is one class: the pipeline asks it everything that depends on the kind."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.likelihoods import Likelihood
+from rpvbnn.ensemble.storage import load_model, save_model
+from rpvbnn.likelihoods import TASKS
+from rpvbnn.likelihoods.scalar import ScalarLikelihood
 from rpvbnn.methods import method_settings
 from rpvbnn.training.pipeline import fit_ensemble
 from rpvbnn.training.problem import Problem
 
-NOISE = 0.3
 
-
-@dataclass
-class KnownNoise(Likelihood):
-    outputs = 1
+class Poisson(ScalarLikelihood):
+    task, headline = "counts", "error"
 
     @classmethod
     def learn(cls, labels, weighting):
         return cls(), np.ones(len(labels), dtype=np.float32)
 
+    @classmethod
+    def strata(cls, labels):
+        return (labels > 0).astype(np.int64)
+
     def encode(self, labels):
         return labels.astype(np.float32)
 
-    def link(self, raw):
-        return raw
-
-    contrasts = link
-
     def log_prob(self, outputs, targets):
-        return torch.distributions.Normal(outputs[..., 0], NOISE).log_prob(targets)
+        return torch.distributions.Poisson(outputs[..., 0].exp()).log_prob(targets)
 
-    def predictive(self, outputs):
-        return torch.cat([outputs, outputs**2 + NOISE**2], dim=-1)
-
-    def uncertainty(self, predictive):
-        return predictive[..., 1] - predictive[..., 0] ** 2
-
-    def log_score(self, predictive, targets):
-        spread = self.uncertainty(predictive).sqrt()
-        return torch.distributions.Normal(predictive[..., 0], spread).log_prob(targets)
-
-    def rescale(self, outputs, scale):
-        return scale * outputs
-
-    def separation(self, x, targets):
-        return (targets @ x).astype(np.float64) ** 2
+    log_score = log_prob
 
     def regressands(self, targets):
-        return targets[:, None].copy()
+        return np.log1p(targets)[:, None]
 
-    def strata(self, targets):
-        return (targets > 0).astype(np.int64)
+    def scores(self, predictive, labels):
+        return {"error": float(np.abs(np.exp(predictive[:, 0]) - labels).mean())}
+
+    def to_json(self):
+        return {}
+
+    @classmethod
+    def from_json(cls, record):
+        return cls()
 
 
-def test_the_pipeline_fits_a_number(caplog):
+def test_the_pipeline_fits_and_saves_counts(caplog, monkeypatch, tmp_path):
+    monkeypatch.setitem(TASKS, "counts", Poisson)
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(100, 30))
-    y = x[:, 4] + NOISE * rng.normal(size=100)
+    x = rng.normal(size=(130, 30))
+    y = rng.poisson(np.exp(x[:, 4]))
     changes = {"projection.families": ["ridge"], "trainer.max_epochs": 40, "weighting.folds": 2}
     settings = method_settings("guided", changes | {"averaging.refit_members": 2})
-    model = fit_ensemble(Problem(Dataset(x[:70], y[:70]), settings, likelihood=KnownNoise))
-    prediction = model.predict(x[70:])
-    assert np.corrcoef(prediction.probabilities[:, 0], x[70:, 4])[0, 1] > 0.95
-    assert np.allclose(prediction.aleatoric, NOISE**2)
+    save_model(fit_ensemble(Problem(Dataset(x[:100], y[:100], task="counts"), settings)), tmp_path)
+    model = load_model(tmp_path)[0]
+    assert np.corrcoef(model.predict(x[100:]).predictive[:, 0], x[100:, 4])[0, 1] > 0.8
     assert model.findings.signal_found
     assert model.findings.importances.argmax() == 4
-    assert "another likelihood" in caplog.text
+    assert "Training with autograd" in caplog.text

@@ -7,6 +7,7 @@ import pytest
 
 from rpvbnn.fused.cpu.engine import CpuEngine
 from rpvbnn.training import members as training
+from rpvbnn.training import modular
 from rpvbnn.training.checks import check_parts
 from rpvbnn.training.fits.base import Observer
 from rpvbnn.training.plan import members_at
@@ -14,18 +15,18 @@ from tests import parts
 
 STEP = {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 0.5}
 CASES = {
-    "stock": ({}, "FusedFit"),
+    "stock": ({}, "AcceleratedFit"),
     "named stock parts": (
         {
             "optimizer._target_": "torch.optim.Adam",
             "model._target_": "rpvbnn.nn.BayesMLP",
             "model.prior": {"_target_": "rpvbnn.nn.GaussianPrior", "std": 0.2},
         },
-        "FusedFit",
+        "AcceleratedFit",
     ),
     "idle arguments": (
         {"trainer": {"devices": 1, "enable_progress_bar": False, "gradient_clip_val": None}},
-        "FusedFit",
+        "AcceleratedFit",
     ),
     "asked for": ({"trainer.engine": "autograd"}, "StackedFit"),
     "mixture": (
@@ -94,11 +95,11 @@ def test_the_fastest_exact_way_is_taken_and_explained(case, problem_with, monkey
         elbos(problem, [kinds]),
     )
     assert kinds.seen == {kind}
-    assert len(notes) == (kind != "FusedFit" and case != "asked for")
+    assert len(notes) == (kind != "AcceleratedFit" and case != "asked for")
     assert ("one member at a time" in "".join(notes)) == (kind == "SingleFit")
     if kind != "SingleFit":
         for question in ("why_not_fused", "why_not_stacked"):
-            monkeypatch.setattr(training, question, lambda *arguments: "no")
+            monkeypatch.setattr(modular, question, lambda *arguments: "no")
         np.testing.assert_allclose(got, elbos(problem), rtol=1e-5)
 
 

@@ -12,8 +12,8 @@ from rpvbnn import InputError, ProjectionModule
 from rpvbnn.data import SimulationData
 from rpvbnn.nn import BayesLinear, BayesMLP, ScaleMixturePrior
 from rpvbnn.training.batches import Rows
-from rpvbnn.training.building import build_module, posterior_of
-from rpvbnn.training.fits.fused import FusedFit
+from rpvbnn.training.building import build_module, state_of
+from rpvbnn.training.fits.accelerated import AcceleratedFit
 from rpvbnn.training.plan import members_at
 from tests import parts
 
@@ -68,14 +68,14 @@ def test_a_stock_trainer_in_float64_agrees_with_the_fused_engine(make_problem, c
     problem = make_problem(trainer__max_epochs=5, **changes)
     (member,) = members_at(problem, 4)
     plain, fused = (build_module(problem, member, problem.projection(member)) for _ in range(2))
-    start, accelerated = posterior_of(plain), FusedFit(problem, [member], [fused])
+    start, accelerated = state_of(plain).posterior, AcceleratedFit(problem, [member], [fused])
     accelerated.run([])
-    rows = Rows(torch.from_numpy(problem.x), torch.from_numpy(problem.targets.labels))
+    rows = Rows(torch.from_numpy(problem.table().x), torch.from_numpy(problem.targets.labels))
     fit(plain, rows.loader(accelerated.schedule), epochs=5, precision="64-true")
     assert plain.network.layers[0].weight_mu.dtype == torch.float64
     for name in ("mu", "rho"):
         got, wanted = (
-            getattr(posterior_of(m), name) - getattr(start, name) for m in (fused, plain)
+            getattr(state_of(m).posterior, name) - getattr(start, name) for m in (fused, plain)
         )
         assert np.linalg.norm(got - wanted) < 1e-4 * np.linalg.norm(wanted)
     assert fused.final_elbo.value == pytest.approx(plain.final_elbo.value, rel=1e-5)
@@ -100,9 +100,9 @@ def test_the_elbo_is_of_all_rows_however_they_are_batched(batches):
 
 def test_a_subclass_and_an_optimizer_are_obeyed():
     def moved(module):
-        before = posterior_of(module).mu
+        before = state_of(module).posterior.mu
         fit(module, epochs=1)
-        return np.abs(posterior_of(module).mu - before).max()
+        return np.abs(state_of(module).posterior.mu - before).max()
 
     assert moved(parts.Frozen(6, 3)) == 0
     assert moved(ProjectionModule(6, 3, lr=0.02)) == pytest.approx(0.02, rel=1e-3)

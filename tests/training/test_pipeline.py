@@ -5,6 +5,7 @@ import torch
 from rpvbnn import InputError
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.simulations import simulate
+from rpvbnn.ensemble.estimates import held_out_scores
 from rpvbnn.likelihoods.class_scores import score
 from rpvbnn.methods import method_settings
 from rpvbnn.nn.architecture import sample_outputs
@@ -16,7 +17,7 @@ from rpvbnn.training.problem import Problem
 def fit_and_score(data, method, changes=None):
     train, test = data.split(0.3, 0)
     model = fit_ensemble(Problem(train, method_settings(method, changes)))
-    return model, score(model.predict(test.features).probabilities, test.labels, model.classes)
+    return model, score(model.predict(test.features).predictive, test.labels, model.classes)
 
 
 def test_the_papers_method_finds_the_ball():
@@ -43,13 +44,16 @@ def test_guided_finds_a_few_features_among_many():
     assert np.median(findings.stability) == 0
 
 
-def test_guided_is_not_fooled_by_random_labels():
+@pytest.mark.parametrize("screen", [None, 20])
+def test_guided_is_not_fooled_by_random_labels(screen):
     rng = np.random.default_rng(0)
     data = Dataset(rng.standard_normal((140, 1000)), rng.integers(2, size=140))
-    model, scores = fit_and_score(data, "guided", {"trainer.max_epochs": 60})
+    model, scores = fit_and_score(
+        data, "guided", {"trainer.max_epochs": 60, "preprocess.screen": screen}
+    )
     assert model.findings.signal_found is False
     assert scores["log_loss"] < 0.72
-    assert -np.log(model.findings.held_out.own).mean() > 0.68
+    assert held_out_scores(model).log_loss[0] > 0.68
 
 
 @pytest.mark.slow
@@ -83,12 +87,12 @@ def test_the_averaging_rules_and_the_entropies(make_problem, rule):
     changes = {"weighting__name": "equal", "averaging__refit": False, "model__init_rho": -1}
     problem = make_problem(averaging__rule=rule, **changes)
     model, x = fit_ensemble(problem), np.random.default_rng(5).normal(size=(7, 12))
-    scaled = torch.from_numpy(model.preprocessor.apply(x, np.float64))
+    scaled = torch.from_numpy(model.preparations[0].apply(x, np.float64))
     logits = torch.cat(
         [
             model.likelihood.link(
                 sample_outputs(
-                    model.architecture.restore(c.fitted.posterior).double(),
+                    model.architecture().restore(c.fitted.posterior).double(),
                     c.fitted.projection.apply(scaled),
                     c.fitted.posterior.seed,
                     c.draws,
@@ -100,7 +104,7 @@ def test_the_averaging_rules_and_the_entropies(make_problem, rule):
     draws, entropy = logits.softmax(-1), lambda p: torch.distributions.Categorical(p).entropy()
     expected = logits.mean(0).softmax(-1) if rule == "logits" else draws.mean(0)
     prediction = model.predict(x)
-    np.testing.assert_allclose(prediction.probabilities, expected)
+    np.testing.assert_allclose(prediction.predictive, expected)
     np.testing.assert_allclose(prediction.total, entropy(draws.mean(0)))
     np.testing.assert_allclose(prediction.aleatoric, entropy(draws).mean(0))
     assert (prediction.epistemic > 0).all()
@@ -115,4 +119,4 @@ def test_one_class_is_refused():
 def test_constant_features_give_valid_probabilities(method):
     data = Dataset(np.ones((12, 3)), np.arange(12) % 2)
     model = fit_ensemble(Problem(data, method_settings(method, {"trainer.max_epochs": 20})))
-    np.testing.assert_allclose(model.predict(np.eye(3)).probabilities, 0.5, atol=0.15)
+    np.testing.assert_allclose(model.predict(np.eye(3)).predictive, 0.5, atol=0.15)

@@ -62,4 +62,4 @@ def test_the_radii_and_the_width_shape_the_second_stage_only(make_problem, tmp_p
     opened = load_model(tmp_path / "model")[0]
     posterior = opened.components[0].fitted.posterior
     assert len(posterior.mu) == (posterior.dim + 1) * 5 + 5 + 1
-    np.testing.assert_array_equal(*(m.predict(np.eye(12)).probabilities for m in (wide, opened)))
+    np.testing.assert_array_equal(*(m.predict(np.eye(12)).predictive for m in (wide, opened)))

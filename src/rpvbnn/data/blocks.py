@@ -17,7 +17,7 @@ def dense(x: Any) -> NDArray[np.floating]:
 
 
 def row_blocks(x: Matrix, cells: int = _CELLS_AT_ONCE) -> Iterator[slice]:
-    return _slices(*x.shape, cells)
+    return _slices(x.shape[0], x.shape[1], cells)
 
 
 def column_blocks(x: Matrix) -> Iterator[slice]:

@@ -18,9 +18,7 @@ VIEW_ROWS = 512
 @dataclass(frozen=True, eq=False)
 class Preparation:
     view: View
-    measured: NDArray[
-        np.bool_
-    ]  # (columns,): the view reads these, and not categories or covariates
+    measured: NDArray[np.bool_]  # (columns,): the view's, which are no category or covariate
     scaler: Preprocessor  # any covariates are the last of its outputs
 
     @classmethod

@@ -59,10 +59,8 @@ def wildness(x: NDArray[np.floating]) -> NDArray[np.floating]:
     It is 0 where the range says nothing: in a short table, or a column that is mostly one value.
     """
     ordered, count = np.sort(x, axis=0), (~np.isnan(x)).sum(0)
-    tail, columns = (
-        np.ceil(_TAIL * count).astype(np.intp).clip(max=len(x) - 1),
-        np.arange(x.shape[1]),
-    )
+    tail = np.ceil(_TAIL * count).astype(np.intp).clip(max=len(x) - 1)
+    columns = np.arange(x.shape[1])
     low, high = ordered[tail, columns], ordered[np.maximum(count - 1 - tail, 0), columns]
     varied = ordered[count // 4, columns] < ordered[count * 3 // 4, columns]
     with np.errstate(all="ignore"):

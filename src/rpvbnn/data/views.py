@@ -139,7 +139,7 @@ class SampleRanks(View):
             order = values.argsort()
             ordered = values[order]
             edges = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
-            present = max(len(row) - np.count_nonzero(absent), 1)
+            present = max(len(row) - int(np.count_nonzero(absent)), 1)
             own[order] = ((edges[:-1] + edges[1:]) / (2 * present)).repeat(edges[1:] - edges[:-1])
         ranks[missing] = np.nan
         return ranks

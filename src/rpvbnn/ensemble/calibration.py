@@ -52,8 +52,9 @@ def class_thresholds(model: Ensemble, alpha: float) -> tuple[NDArray[np.float64]
     own = held_out.predictive[np.arange(len(codes)), codes]
     counts = np.bincount(codes, weights, len(model.classes)).round()
     small = alpha * (counts + 1) < 1 - 1e-9
-    sharing = [small[codes] if shares else codes == c for c, shares in enumerate(small)]
-    return np.array([_low_quantile(own[r], weights[r], alpha) for r in sharing]).clip(0), small
+    sharing = small | (not model.sets_by_class)
+    rows = [sharing[codes] if shares else codes == c for c, shares in enumerate(sharing)]
+    return np.array([_low_quantile(own[r], weights[r], alpha) for r in rows]).clip(0), small
 
 
 def prediction_intervals(
@@ -87,7 +88,7 @@ def _low_quantile(values: NDArray[np.float64], weights: NDArray[Any], alpha: flo
         return -np.inf
     order = np.argsort(values)
     place = np.searchsorted(weights[order].cumsum(), max(math.floor(places), 1) - 0.5)
-    return float(values[order][min(place, len(values) - 1)])
+    return float(values[order][min(int(place), len(values) - 1)])
 
 
 def _check(alpha: float) -> None:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from rpvbnn.ensemble.members import FittedMember
 from rpvbnn.likelihoods import Likelihood
@@ -30,11 +31,13 @@ def sensitivities(
     for (member, architecture), inputs in zip(members, projected, strict=True):
         network = architecture.restore(member.posterior).to(x)
         with seeded(member.posterior.seed):
-            gradients = input_gradients(
-                lambda z, net=network: likelihood.contrasts(likelihood.link(net(z))), inputs
-            )
+            gradients = input_gradients(partial(_contrasts, network, likelihood), inputs)
         sizes = member.projection.squared_slopes(x, gradients).sqrt().numpy()
         yield sizes, gradients.sum(1) / len(x) ** 0.5
+
+
+def _contrasts(network: nn.Module, likelihood: Likelihood, inputs: Tensor) -> Tensor:
+    return likelihood.contrasts(likelihood.link(network(inputs)))
 
 
 def mean_slopes(

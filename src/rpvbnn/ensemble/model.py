@@ -71,6 +71,7 @@ class Ensemble:
     for_batches: "Ensemble | None" = None
     positive: int | None = None  # the class that the user named so
     specificity: float | None = None  # with which that class is to be called
+    sets_by_class: bool = True  # in the first format, all classes shared one threshold
 
     @property
     def schema(self) -> FeatureSchema:

@@ -30,7 +30,7 @@ def pack_member(fitted: FittedMember) -> tuple[dict[str, Any], Arrays]:
     arrays |= {f"network.{name}": array for name, array in posterior.others.items()}
     record: dict[str, Any] = {"seed": posterior.seed}
     if isinstance(projection, WithCovariates):
-        projection, record["covariates"] = projection.inner, projection.count
+        record["covariates"], projection = projection.count, projection.inner
     if isinstance(projection, RandomProjection):
         described = {"kind": "random", **asdict(projection)}
     elif isinstance(projection, BasisProjection):

@@ -54,6 +54,7 @@ def pack_model(model: Ensemble) -> tuple[Record, Arrays]:
         "features": model.schema.to_json(),
         "covariates": model.inputs.covariates,
         "views": [preparation.view.name for preparation in model.preparations],
+        "sets_by_class": model.sets_by_class,
         "sketch": sketch and sketch.view.name,
         **{key: getattr(model, key) for key in ("panel", "positive", "specificity")},
     }
@@ -105,6 +106,7 @@ def unpack_model(record: Record, stored: Arrays, trust: Iterable[Any]) -> Ensemb
         inner,
         record.get("positive"),
         record.get("specificity"),
+        record.get("sets_by_class", False),
     )
 
 

@@ -49,9 +49,8 @@ class Reference:
         blocks = [
             some[block] for block in row_blocks(np.broadcast_to(0.0, (len(some), x.shape[1])))
         ]
-        sizes = sum(np.nansum(abs(only(dense(x[b]), measured)), 0, float) for b in blocks) / len(
-            some
-        )
+        totals = [np.nansum(abs(only(dense(x[b]), measured)), 0, float) for b in blocks]
+        sizes = np.sum(totals, axis=0) / len(some)
         levels = np.vstack([_levels(only(dense(x[b]), measured), sizes) for b in blocks])
         distances = np.empty((len(z), 2))
         for fold in np.unique(folds):
@@ -76,6 +75,7 @@ class Reference:
             many = len(self.sizes) >= _MANY
             if not many:  # such a statistic is far from normal, and its low end says nothing
                 margin = np.maximum(margin, 3 * _LEAST_MARGIN)
+            low[_RESIDUAL] = -np.inf  # the training rows themselves leave next to none
             outside = (found > high + margin) | (many & (found < low - margin))
             tests[EMPTY] |= (found[:, _BLANK] > 0) & (usual[:, _BLANK].mean() < 0.01)
             tests[MISSING] &= found[:, _MISSING] > high[_MISSING] + (1 - high[_MISSING]) / 4
@@ -98,6 +98,7 @@ class Reference:
         )
         least[_SPREAD:] = np.maximum(least, 3 * deviation + _LEAST_MARGIN)[_SPREAD:]
         moved = np.abs(shift) > least
+        moved[_RESIDUAL] &= shift[_RESIDUAL] > 0
         if not moved[_SIZE:].any():
             return None
         if moved[_PEAKS] and shift[_PEAKS] > 0 and shift[_SIZE] > 0:
@@ -105,7 +106,7 @@ class Reference:
         elif moved[_PEAKS] and shift[_PEAKS] < 0:
             cause = "They look like logarithms, given to a model of unlogged values"
         elif moved[_SIZE]:
-            cause = f"Their values are about {np.exp(shift[_SIZE]):.3g} times as large, as in another unit"
+            cause = f"Their values are {np.exp(shift[_SIZE]):.3g} times as large, in another unit"
         else:
             cause = "They may be from another batch, platform or tissue"
         return (

@@ -44,7 +44,7 @@ class RPVBNNSurvival(RPVBNNEstimator):
         )
 
     def predict_risk_group(self, X: Any, batches: ArrayLike | None = None) -> NDArray[np.str_]:
-        """ "low", "middle" or "high", cut where the held-out rows' risks fall into thirds."""
+        """The group "low", "middle" or "high", by the thirds of the held-out rows' risks."""
         prediction = self._predict(self._rows(X, batches))
         return np.array(RISK_GROUPS)[risk_groups(self._ensemble, prediction)]
 
@@ -55,7 +55,8 @@ class RPVBNNSurvival(RPVBNNEstimator):
 
     def _labels(self, y: Any) -> NDArray[Any]:
         y = y.to_records(index=False) if isinstance(y, pd.DataFrame) else np.asarray(y)
-        if y.ndim != 1 or len(fields := y.dtype.names or ()) != 2:
+        fields = list(y.dtype.names or ())
+        if y.ndim != 1 or len(fields) != 2:
             raise InputError(
                 "y must be a record array of the event and then the time, as from "
                 "np.rec.fromarrays([event, time]) or scikit-survival's Surv.from_arrays."

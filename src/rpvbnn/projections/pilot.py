@@ -69,11 +69,8 @@ def _broad_pilot(guide: Guide) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
 
 def _fit_pilot(guide: Guide, inputs: NDArray[np.float32], kl_weight: float) -> NDArray[np.float64]:
     """Fit on the CPU, so that projections do not depend on the accelerator; return gradients."""
-    seed, likelihood, x = (
-        derive_seed(guide.seed, "pilot"),
-        guide.likelihood,
-        torch.from_numpy(inputs),
-    )
+    seed, likelihood = derive_seed(guide.seed, "pilot"), guide.likelihood
+    x = torch.from_numpy(inputs)
     network = BayesMLP(
         x.shape[1],
         likelihood.outputs,
@@ -86,7 +83,8 @@ def _fit_pilot(guide: Guide, inputs: NDArray[np.float32], kl_weight: float) -> N
         seed=seed,
     )
     stack = FlatStack(Layout.of(network), [Posterior.of(network, x.shape[1], seed)])
-    rows = ProjectedRows([x], *map(torch.from_numpy, (guide.labels, guide.row_weights)), likelihood)
+    labels, weights = torch.from_numpy(guide.labels), torch.from_numpy(guide.row_weights)
+    rows = ProjectedRows([x], labels, weights, likelihood)
     schedule = Schedule(_TRAINER.model_copy(update={"kl_weight": kl_weight}), len(x), seed)
     moments = stack.mu.new_zeros(4, *stack.mu.shape)
     engine_for(x.device)(stack, moments, rows, schedule).train(range(schedule.epochs))

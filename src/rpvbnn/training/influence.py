@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ class Influence:
         """`teams` are separate fits. Each view's table is visited once, as it may be large."""
         self._problem, self._teams, self._schema = problem, teams, problem.inputs.schema
         self.preparations: dict[Member, Preparation] = {}
-        self._sizes: dict[Member, NDArray[np.float64]] = {}
+        self._sizes: dict[Member, NDArray[Any]] = {}
         self._slopes = np.zeros((problem.likelihood.outputs, len(self._schema.sources)))
         everyone = {member: c for team in (*teams, model) for member, c in team.items()}
         alike = defaultdict(list)

@@ -21,7 +21,7 @@ from rpvbnn.training.problem import Problem
 def try_parts(
     problem: Problem, members: Sequence[Member]
 ) -> tuple[list[str], dict[str, list[str]]]:
-    """Raises if one cannot work. Returns notes, and by their reason the keys that it leaves idle."""
+    """Raises if one cannot work. Returns notes, and the keys left idle, by their reason."""
     settings = problem.settings
     if (target := settings.model.extras.get(parts.TARGET)) is not None:
         found = parts.locate("model", target)

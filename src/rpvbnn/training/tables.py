@@ -1,5 +1,6 @@
 """The training rows as members take them: in a view, scaled, and narrowed within each fold."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,9 +29,7 @@ class Table:
     preparation: Preparation
     x: NDArray[np.float32]  # (rows, features + covariates)
     covariates: int
-    columns: NDArray[np.int64] | None = (
-        None  # the encoded ones that `preparation` reads, if not all
-    )
+    columns: NDArray[np.int64] | None = None  # the encoded ones that it reads, if not all
     guides: dict[tuple[int | None, int], Guide] = field(default_factory=dict)
     tensors: dict[torch.device, torch.Tensor] = field(default_factory=dict)
 
@@ -52,8 +51,8 @@ class Table:
 
     def keeping(self, features: NDArray[np.int64]) -> "Table":
         kept = np.r_[features, np.arange(self.x.shape[1] - self.covariates, self.x.shape[1])]
-        narrow = self.preparation.keeping(kept), self.x.take(kept, axis=1)
-        return Table(*narrow, self.covariates, self.columns)
+        x: NDArray[np.float32] = np.take(self.x, kept, axis=1)
+        return Table(self.preparation.keeping(kept), x, self.covariates, self.columns)
 
 
 @dataclass(eq=False)
@@ -83,10 +82,8 @@ class Tables:
             )
         if len(kinds) == 1:
             return (kinds[0].name,)
-        middle, chosen = (
-            max(x.shape[1] - _COMPARED_FEATURES, 0) // 2,
-            dict[str, NDArray[np.float32]](),
-        )
+        middle = max(x.shape[1] - _COMPARED_FEATURES, 0) // 2
+        chosen: dict[str, NDArray[np.float32]] = {}
         x = x[:, middle : middle + _COMPARED_FEATURES]
         for kind in kinds:
             z = Preparation.learn(x, kind, np.ones(x.shape[1], bool), self.settings.preprocess)[1]
@@ -98,7 +95,7 @@ class Tables:
     @property
     def held_together(self) -> bool:
         """Whether all views stay in memory at once."""
-        return 4 * len(self.views) * np.prod(self.encoded.shape) <= _KEPT_BYTES
+        return 4 * len(self.views) * math.prod(self.encoded.shape) <= _KEPT_BYTES
 
     def whole(self, view: str) -> Table:
         """With every feature."""

@@ -19,13 +19,7 @@ from rpvbnn.ensemble.storage import save_model
 from rpvbnn.methods import method_settings
 from rpvbnn.training.pipeline import fit_ensemble
 from rpvbnn.training.problem import Problem
-
-SMALL = {"projection.families": ["supervised"], "weighting.folds": 2, "averaging.refit_members": 2}
-
-
-def small(**changes):
-    defaults = {"hidden": 8, "max_epochs": 60, "settings": SMALL, "random_state": 0}
-    return RPVBNNClassifier(**defaults | changes)
+from tests.estimators.conftest import SMALL, small
 
 
 def planted(rows=80, seed=0):
@@ -95,8 +89,10 @@ def test_columns_are_matched_by_name(model):
     with pytest.warns(UserWarning, match="g0"):
         imputed = model.predict_proba(NEW.drop(columns="g0"))
     np.testing.assert_allclose(imputed, model.predict_proba(NEW.assign(g0=X.g0.mean())))
-    with pytest.raises(InputError, match=r"'g0'.*'probe_g0'"):
-        model.predict(NEW.add_prefix("probe_"))
+    with pytest.warns(UserWarning, match="probe_"):
+        np.testing.assert_array_equal(model.predict_proba(NEW.add_prefix("probe_")), expected)
+    with pytest.raises(InputError, match=r"'g0'.*'a'"):
+        model.predict(NEW.set_axis(list("abcdefghijkl"), axis=1))
     with pytest.raises(InputError, match="at least one row"):
         model.predict(NEW[:0])
 
@@ -173,7 +169,8 @@ def test_a_model_fitted_on_a_gpu_predicts_without_one(model):
 def test_groups_expose_a_signal_that_is_only_the_patient():
     rng = np.random.default_rng(0)
     patients = np.repeat(np.arange(30), 4)
-    x = rng.normal(size=(30, 60))[patients] + 0.05 * rng.normal(size=(120, 60))
+    # Too unlike each other to be found as copies.
+    x = rng.normal(size=(30, 200))[patients] + rng.normal(size=(120, 200))
     assert small().fit(x, patients % 2).signal_found_ is True
     assert small().fit(x, patients % 2, groups=patients).signal_found_ is False
 

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from rpvbnn.data.copies import find_copies
+from rpvbnn.data.dataset import Dataset
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("noise", [0, 0.05, 0.14, 0.3])
+@pytest.mark.parametrize("unlogged", [False, True])
+def test_replicates_are_found(noise, unlogged):
+    subjects = np.r_[np.arange(30), np.arange(20), np.arange(5)]
+    x = RNG.normal(size=(30, 300))[subjects] + noise * RNG.normal(size=(55, 300))
+    x = np.exp(x + RNG.normal(0, 2, 300)) if unlogged else x
+    assert find_copies(Dataset(x, subjects % 2)).tolist() == subjects.tolist()
+
+
+def test_unrelated_rows_and_tight_classes_are_no_copies():
+    y, x = np.arange(40) % 8, RNG.normal(size=(40, 300))
+    assert find_copies(Dataset(x, y)) is None
+    assert find_copies(Dataset(x + 10 * RNG.normal(size=(8, 300))[y], y)) is None
