@@ -7,10 +7,14 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest
 from sklearn import metrics
 
+from rpvbnn.data.dataset import Dataset
 from rpvbnn.evaluation.diagnostics import diagnostics, differences, scores
 from rpvbnn.evaluation.outcomes import Outcomes
 from rpvbnn.likelihoods import Categorical, Gaussian, Survival
 from rpvbnn.likelihoods.survival import records
+from rpvbnn.methods import method_settings
+from rpvbnn.training.pipeline import fit_ensemble
+from rpvbnn.training.problem import Problem
 
 
 def outcomes(likelihood, predictive, labels, groups=None, **more):
@@ -136,6 +140,29 @@ def test_a_difference_is_paired():
 
 def test_the_intervals_of_grouped_rows_cover():
     assert coverage("classification", 100, 30, repeats=3).mean() >= 0.92
+
+
+@pytest.mark.slow
+def test_a_fits_held_out_intervals_cover_its_score_on_new_samples():
+    def sample(rng, subjects, repeats):
+        groups, sick = np.repeat(np.arange(subjects), repeats), rng.integers(2, size=subjects)
+        x = rng.normal(size=(subjects, 50)) + 0.8 * np.outer(sick, np.arange(50) < 5)
+        return Dataset(x[groups] + 0.4 * rng.normal(size=(len(groups), 50)), sick[groups], groups)
+
+    small = {"projection.families": ["supervised", "linear"], "averaging.refit_members": 4}
+    small |= {"preprocess.views": ["raw"], "trainer.max_epochs": 60}
+    held = []
+    for seed in range(100, 200):
+        rng, settings = np.random.default_rng(seed), method_settings("guided", small)
+        model = fit_ensemble(Problem(sample(rng, 80, repeats=1 + 2 * (seed % 2)), settings))
+        new, table = sample(rng, 2000, 1), diagnostics(Outcomes.held_out(model))
+        predictive = model.predict(new.features).predictive
+        truth = pd.Series(scores(outcomes(model.likelihood, predictive, new.labels)))
+        held.append((table.low <= truth) & (truth <= table.high))
+    found = pd.DataFrame(held)
+    print(f"\n{found.mean().round(2).to_dict()}; with groups {found[1::2].mean(axis=None):.3f}")
+    assert min(found[::2].mean(axis=None), found[1::2].mean(axis=None)) >= 0.92
+    assert found.mean().min() >= 0.9
 
 
 DESIGNS = {

@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from rpvbnn.data.dataset import numbered
-from rpvbnn.evaluation.outcomes import Outcomes
+from rpvbnn.evaluation.outcomes import HELD_OUT, Outcomes
 from rpvbnn.likelihoods import Categorical
 
 # Beyond so many, groups are left out several at a time.
 _MOST_BLOCKS = 50
+# Each fold's rows train the other folds' fits, so their errors go together, which a jackknife of
+# the predictions cannot see. That can double the variance.
+_CROSS_FITTED = 2
 _ERRORS = ("log_loss", "rmse", "mae")
 
 Scores = dict[str, float]
@@ -27,7 +30,7 @@ def scores(outcomes: Outcomes) -> Scores:
     """By their names; NaN where these rows leave one undefined."""
     if (splits := outcomes.splits) is not None and np.ptp(splits):
         parts = [scores(outcomes.take(splits == split)) for split in np.unique(splits)]
-        return pd.DataFrame(parts, dtype=float).mean().to_dict()
+        return {name: _mean([part[name] for part in parts]) for name in parts[0]}
     if isinstance(outcomes.likelihood, Categorical):
         with np.errstate(invalid="ignore", divide="ignore"):
             return dict(_class_scores(outcomes))
@@ -79,7 +82,10 @@ def _jackknife(
     if count < 2:
         return estimate, estimate * np.nan, np.nan
     without = pd.DataFrame([of(blocks != block) for block in range(count)], dtype=float)
-    return estimate, (count - 1) * without.var(ddof=0), float(stdtrit(count - 1, 0.975))
+    quantile = stdtrit(count - 1, 0.975) * np.sqrt(
+        _CROSS_FITTED if outcomes.kind == HELD_OUT else 1
+    )
+    return estimate, (count - 1) * without.var(ddof=0), float(quantile)
 
 
 def area_under_roc(truth: NDArray[np.bool_], values: NDArray[np.float64]) -> float:
@@ -114,7 +120,7 @@ def _class_scores(outcomes: Outcomes) -> Iterator[tuple[str, float]]:
 
 def _mean(values: Any) -> float:
     """Of those that are defined."""
-    return np.nansum(values) / np.isfinite(values).sum()
+    return np.nansum(values) / count if (count := np.isfinite(values).sum()) else np.nan
 
 
 def _counts(outcomes: Outcomes) -> dict[str, float]:

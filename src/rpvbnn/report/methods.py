@@ -47,7 +47,7 @@ def methods_section(model: Ensemble, use: str = "") -> Section:
         threshold_sentence(model),
         use,
         "The 95% intervals rest on a jackknife over independent samples or groups, in Wilson's "
-        "form for shares.",
+        "form for shares, with the variance doubled for cross-validated scores.",
         f"The software was rpvbnn {__version__} (Python {platform.python_version()}, PyTorch "
         f"{torch.__version__}, NumPy {np.__version__}), and the seed of the fit {settings.seed}.",
     ]
