@@ -123,4 +123,6 @@ def _curve(result: MemberResult) -> pd.DataFrame:
     epoch, fit, kl = result.curve.T
     values = {"epoch": epoch.astype(np.int64), "log_likelihood": fit, "kl": kl, "elbo": fit - kl}
     scores = {f"val.{name}": column for name, column in result.validation.items()}
-    return pd.DataFrame(vars(result.member) | values | scores)
+    member = dict(vars(result.member))
+    view = member.pop("view")  # last, so that the first release's columns keep their places
+    return pd.DataFrame(member | values | scores | {"view": view})
