@@ -12,6 +12,7 @@ nav:
   - Overview: index.md
   - tutorial.md
   - your-data.md
+  - evaluate.md
   - method.md
   - file-formats.md
   - configuration.md

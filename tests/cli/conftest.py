@@ -11,7 +11,6 @@ from rpvbnn.cli import main
 SMALL = [
     "projection.families=[supervised]",
     "weighting.folds=2",
-    "averaging.max_dim=4",
     "averaging.refit_members=2",
     "trainer.max_epochs=60",
 ]

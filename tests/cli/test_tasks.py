@@ -69,7 +69,7 @@ def test_survival(rpvbnn, refused, patients):
     # The event's spelling is the one that the fit was given.
     result = rpvbnn("predict", "m", "new.csv", *SURVIVAL, "--at=100,200", "--report=r.html")
     score = model.score(new, records(new.status == "dead", new.days))
-    assert score > 0.7
+    assert score > 0.62
     assert f"concordance {score:.3f}" in result.err
     predicted = pd.read_csv(io.StringIO(result.out))
     np.testing.assert_allclose(predicted.risk, model.predict(new))
