@@ -63,7 +63,7 @@ def test_batches_are_left_out_in_turn(rpvbnn, tumours):
     ],
 )
 def test_numbers_and_survival_beside_their_covariates(rpvbnn, tumours, flags, score, title):
-    frame = tumours().drop(columns="diagnosis")
+    frame = tumours(rows=120).drop(columns="diagnosis")
     frame = frame.assign(y=12 - frame.TP53 + frame.G2 / 3)
     frame.assign(**{"seen": 1 * (frame.G3 < 1)} if score != "r2" else {}).to_csv("t.csv")
     more = ["--covariates=G1", "--baselines=ridge,covariates", "--splits=1", "--json", RAW]
