@@ -83,6 +83,7 @@ def test_a_folder_without_a_sweep_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_of_ten_thousand_members_only_those_with_weight_are_loaded(run, whole, monkeypatch):
     source, manifest = Store(whole.folder), read_manifest(whole.folder)
     found, model = source.inventory(), manifest.members[0]

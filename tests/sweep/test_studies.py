@@ -148,6 +148,7 @@ def test_a_rerun_says_what_differs(runs, capsys):
             main(["rerun", "run", "--out", out])
 
 
+@pytest.mark.slow
 def test_optuna_searches_by_validation_score_and_resumes(run, trained):
     pytest.importorskip("optuna")
     search = [
