@@ -1,1 +1,3 @@
-families: [principal, variance, supervised, ridge, sparse, rotation, principal_rotation, linear, linear_mid, linear_supervised, lasso]
+families:
+  [principal, variance, supervised, ridge, sparse, rotation, principal_rotation,
+   linear, linear_supervised, linear_shrunk, lasso]

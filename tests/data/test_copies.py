@@ -20,3 +20,9 @@ def test_unrelated_rows_and_tight_classes_are_no_copies():
     y, x = np.arange(40) % 8, RNG.normal(size=(40, 300))
     assert find_copies(Dataset(x, y)) is None
     assert find_copies(Dataset(x + 10 * RNG.normal(size=(8, 300))[y], y)) is None
+
+
+def test_exact_copies_are_found_among_few_features_unless_they_have_few_values():
+    x, y = np.tile(RNG.normal(size=(30, 8)), (2, 1)), np.arange(60) % 2
+    assert find_copies(Dataset(x, y)).tolist() == [*range(30)] * 2
+    assert find_copies(Dataset(x.round(), y)) is None

@@ -68,7 +68,7 @@ def test_a_wild_cell_does_not_mute_the_only_marker_and_is_named():
     x["g2"] += 8 * y
     x.loc["s7", "g2"] = -999
     with pytest.warns(UserWarning, match="-999 for g2 in sample s7"):
-        model = linear().fit(x, y)
+        model = RPVBNNClassifier(random_state=0).fit(x, y)
     assert model.held_out_scores_.accuracy[0] > 0.96
 
 

@@ -140,3 +140,10 @@ ONES, TIMES = np.ones(120, int), np.arange(120.0)
 def test_mistakes_are_named(kind, y, message):
     with pytest.raises(InputError, match=message):
         small(kind).fit(X, y)
+
+
+def test_cohorts_that_differ_in_their_baseline_hide_no_signal():
+    cohorts = np.arange(120) % 3
+    model = linear(RPVBNNSurvival).fit(X, survival(X[:, 0] + cohorts), batches=cohorts)
+    assert model.signal_found_
+    assert model.held_out_scores_.concordance[0] > 0.6

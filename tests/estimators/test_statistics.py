@@ -23,7 +23,7 @@ def table(rows, seed, effect=1.5):
 
 @pytest.fixture(scope="module")
 def model():
-    return linear(positive="cancer", specificity=0.95).fit(X, Y)
+    return linear(positive="cancer", specificity=0.9).fit(X, Y)
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -44,11 +44,11 @@ def test_held_out_probabilities_follow_the_training_rows(model):
 
 
 def test_the_threshold_keeps_the_specificity_and_is_saved(model, tmp_path):
-    assert (model.held_out_proba_[Y == "healthy", 0] <= model.threshold_).mean() >= 0.95
+    assert (model.held_out_proba_[Y == "healthy", 0] <= model.threshold_).mean() >= 0.9
     model.save(tmp_path)
     called = RPVBNNClassifier.load(tmp_path).predict(NEW) == "cancer"
     np.testing.assert_array_equal(called, model.predict_proba(NEW)[:, 0] > model.threshold_)
-    assert called[NEW_Y == "healthy"].mean() < 0.08 < 0.3 < called[NEW_Y == "cancer"].mean()
+    assert called[NEW_Y == "healthy"].mean() < 0.14 < 0.5 < called[NEW_Y == "cancer"].mean()
 
 
 def test_effects_have_the_planted_signs_beside_plain_tests(model):

@@ -26,7 +26,9 @@ def test_concordance():
 
 
 def test_the_partial_likelihood_is_breslows():
-    wanted = CoxPHOptimizer(RISK[:, None], EVENT, TIME, 0.0, "breslow").nlog_likelihood(np.ones(1))
+    wanted = CoxPHOptimizer(RISK[:, None], EVENT, TIME, np.zeros(1), "breslow").nlog_likelihood(
+        np.ones(1)
+    )
     targets = torch.tensor(LIKELIHOOD.encode(LABELS))
     got = -LIKELIHOOD.log_score(torch.tensor(PREDICTIVE), targets).mean()
     assert float(got) == pytest.approx(wanted)

@@ -75,10 +75,11 @@ def test_a_stock_trainer_in_float64_agrees_with_the_fused_engine(make_problem, c
     assert plain.network.layers[0].weight_mu.dtype == torch.float64
     for name in ("mu", "rho"):
         got, wanted = (
-            getattr(state_of(m).posterior, name) - getattr(start, name) for m in (fused, plain)
+            getattr(end, name) - getattr(start, name)
+            for end in (accelerated.trained[0], state_of(plain).posterior)
         )
         assert np.linalg.norm(got - wanted) < 1e-4 * np.linalg.norm(wanted)
-    assert fused.final_elbo.value == pytest.approx(plain.final_elbo.value, rel=1e-5)
+    assert accelerated.elbos[0].value == pytest.approx(plain.final_elbo.value, rel=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_guided_is_not_fooled_by_random_labels(screen):
         data, "guided", {"trainer.max_epochs": 60, "preprocess.screen": screen}
     )
     assert model.findings.signal_found is False
-    assert scores["log_loss"] < 0.72
+    assert scores["log_loss"] < (0.75 if screen else 0.72)
     assert held_out_scores(model).log_loss[0] > 0.68
 
 

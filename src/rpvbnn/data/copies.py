@@ -12,8 +12,9 @@ from rpvbnn.data.dataset import Dataset, numbered
 from rpvbnn.data.inputs import Inputs
 from rpvbnn.data.sketch import sketch
 
-# With fewer features, rows can be alike by nature.
+# With fewer features, rows can be alike by nature; with few values too, even equal.
 _LEAST_FEATURES = 30
+_LEAST_MEASURES, _LEAST_VALUES, _SAMPLED_ROWS = 5, 50, 20
 # Near copies lie this much closer to each other than to any other row, in squared distance.
 _GAP, _MOST_COPIES, _MOST_ROWS = 0.3, 12, 10_000
 _NAMED = 5
@@ -33,11 +34,12 @@ def copies(
     digests = [hashlib.sha256(r.tobytes()).hexdigest() for b in row_blocks(x) for r in dense(x[b])]
     groups = numbered(np.array(digests))
     distinct = np.unique(groups, return_index=True)[1]
-    if len(distinct) == 1 or x.shape[1] < _LEAST_FEATURES:
+    few = x.shape[1] < _LEAST_FEATURES
+    if len(distinct) == 1:
         return None
-    if x.shape[1] < len(distinct) and (sketched is None or _few_values(x)):
+    if (few or x.shape[1] < len(distinct)) and (sketched is None or _few_values(x[distinct])):
         return None  # as answers to a questionnaire may coincide
-    if sketched is not None and 3 < len(distinct) <= _MOST_ROWS:
+    if sketched is not None and not few and 3 < len(distinct) <= _MOST_ROWS:
         groups = numbered(_near(sketched[distinct], strata[distinct])[groups])
     return groups if groups.max() + 1 < len(groups) else None
 
@@ -54,7 +56,8 @@ def describe_copies(groups: NDArray[np.int64], names: NDArray[np.generic]) -> st
 
 
 def _few_values(x: Matrix) -> bool:
-    return len(np.unique(dense(x[:_NAMED]))) < x.shape[1]
+    values = len(np.unique(dense(x[:_SAMPLED_ROWS])))
+    return x.shape[1] < _LEAST_MEASURES or values < max(x.shape[1], _LEAST_VALUES)
 
 
 def _near(x: NDArray[np.float32], strata: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -29,6 +29,9 @@ def describe_wild_cells(
             far = np.where(measured[block], np.where(values < 0, limit - values, far), 0)
         else:
             far = wildness(values)
+            tailed = (far > limit).any(0) & ~(values < 0).any(0)  # a long tail is no error
+            logs = np.log(values[:, tailed] + np.nanmedian(values[:, tailed], axis=0) + 1e-300)
+            far[:, tailed] *= wildness(logs) > limit
         found += [
             (far[r, c], r, block.start + c, values[r, c]) for r, c in np.argwhere(far > limit)
         ]

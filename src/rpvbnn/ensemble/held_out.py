@@ -44,6 +44,9 @@ def rank_candidates(
     all dimensions as equally likely, and the choice of the best one takes a prior of 1/d.
     """
     likelihood, folds = targets.likelihood, targets.folds
+    scales = likelihood.sharpening * _SCALES
+    if likelihood.relative and targets.by_cohort:
+        outputs = [_levelled(z, folds) for z in outputs]
     scores = np.stack([targets.log_scores(_predictive(z, _SCALES, likelihood)) for z in outputs])
     evidence = targets.scoring_weights
     scores = scores * evidence  # (candidates, scales, rows)
@@ -59,14 +62,20 @@ def rank_candidates(
         unseen = folds == fold
         weights, picks = _fit(likelihood.pooled(scores @ ~unseen, float(evidence @ ~unseen)), prior)
         for z, weight, pick in zip(outputs, weights, picks, strict=True):
-            own = _predictive(z[:, unseen], _SCALES[[pick]], likelihood, torch.float64)
+            own = _predictive(z[:, unseen], scales[[pick]], likelihood, torch.float64)
             held_out[unseen] += weight * own[0]
     pooled = partial(likelihood.pooled, rows=float(evidence.sum()))
     weights, picks = _fit(pooled(scores.sum(-1)), prior)
     best = scores[np.arange(len(picks)), picks]
     losses = -pooled(best.sum(1)) / max(evidence.sum(), 1e-12)
     shares = _best_shares(pooled(best @ _resampled(targets.groups)), dim_prior)
-    return Ranking(weights, _SCALES[picks], losses, shares, held_out)
+    return Ranking(weights, scales[picks], losses, shares, held_out)
+
+
+def _levelled(outputs: NDArray[np.float32], folds: NDArray[np.int64]) -> NDArray[np.float32]:
+    """At one mean in every fold. A fit without the worst cohort would expect the best of it."""
+    offsets = np.bincount(folds, outputs.mean((0, 2))) / np.bincount(folds) - outputs.mean()
+    return outputs - offsets[folds, None].astype(np.float32)
 
 
 def _predictive(

@@ -46,9 +46,9 @@ def mean_slopes(
     """The sum (k, features) of gradients (k, dim), carried back at the average sample."""
     with torch.inference_mode(False), torch.enable_grad():
         x = gradients[0].new_zeros(len(gradients[0]), features, requires_grad=True)
-        return (
-            torch.autograd.grad(list(project_all(projections, x)), x, gradients)[0].double().numpy()
-        )
+        pairs = zip(project_all(projections, x), gradients, strict=True)
+        total = torch.stack([(inputs * gradient).sum() for inputs, gradient in pairs]).sum()
+        return torch.autograd.grad(total, x)[0].double().numpy()
 
 
 def stability(importances: Sequence[NDArray[np.float64]], features: int) -> NDArray[np.float64]:

@@ -18,6 +18,7 @@ class Targets:
     row_weights: NDArray[np.float32]  # (rows,), with mean 1
     folds: NDArray[np.int64]  # (rows,)
     groups: NDArray[np.int64]  # (rows,): the user's, or sets of copies, or one for each row
+    by_cohort: bool = False  # whether the folds are whole batches
 
     @cached_property
     def scoring_weights(self) -> NDArray[np.float32]:

@@ -24,6 +24,9 @@ class Likelihood(ABC):
     task: ClassVar[str]  # its name in flags, configs and saved models
     headline: ClassVar[str]  # the one of `scores` that needs no calibration; higher is better
     needs_calibration: ClassVar[bool] = False  # whether it has its own `calibrated`
+    relative: ClassVar[bool] = False  # whether only the differences between rows' outputs matter
+    # An average of calibrated members is too timid, so each one's scale is raised by this.
+    sharpening: ClassVar[float] = 1.0
     outputs: int  # the width of the network's last layer
 
     @classmethod

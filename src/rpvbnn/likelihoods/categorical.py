@@ -25,6 +25,7 @@ _LEAST_PROBABILITY = 1e-12
 class Categorical(Likelihood):
     task = "classification"
     headline = "auc"
+    sharpening = 1.15
 
     classes: NDArray[Any]
     log_prior: NDArray[np.float64]  # (classes,): their weighted frequencies in the training rows

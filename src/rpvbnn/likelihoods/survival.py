@@ -29,6 +29,7 @@ class Survival(ScalarLikelihood):
 
     task = "survival"
     headline = "concordance"
+    relative = True
 
     times: NDArray[np.float64]  # (times,): of the training rows' events, and the end of follow-up
     clock: NDArray[np.float64]  # (times,): the cumulative hazard of all rows together

@@ -23,20 +23,22 @@ class LearntFamily:
     dims: tuple[int, ...]  # those tried when the user names none
     # For members without a hidden layer: the size of their inputs. The smaller, the more shrunk.
     linear_gain: float | None = None
+    # Most families are tried on a table's main view alone, and these also on the others.
+    every_view: bool = False
 
 
 LEARNT = {
-    "principal": LearntFamily(principal.principal, (4, 8, 16, 32, 256)),
+    "principal": LearntFamily(principal.principal, (4, 8, 16, 32, 256), every_view=True),
     "variance": LearntFamily(principal.variance, (256,)),
-    "supervised": LearntFamily(principal.supervised, (256,)),
+    "supervised": LearntFamily(principal.supervised, (256,), every_view=True),
     "ridge": LearntFamily(principal.ridge, (256,)),
     "sparse": LearntFamily(pilot.sparse, (1, 2, 3, 4, 5, 6, 8, 12, 20)),
     "rotation": LearntFamily(pilot.rotation, (1, 2, 3, 5)),
     "principal_rotation": LearntFamily(pilot.principal_rotation, (1, 2, 3, 6)),
-    "linear": LearntFamily(principal.principal, (256,), 0.25),
-    "linear_mid": LearntFamily(principal.principal, (256,), 1.0),
-    "linear_supervised": LearntFamily(principal.supervised, (256,), 0.25),
-    "lasso": LearntFamily(lasso, (4, 10, 32), 0.5),
+    "linear": LearntFamily(principal.undamped_principal, (256,), 0.1, True),
+    "linear_supervised": LearntFamily(principal.undamped_supervised, (256,), 0.25, True),
+    "linear_shrunk": LearntFamily(principal.undamped_supervised, (256,), 0.1, True),
+    "lasso": LearntFamily(lasso, (4, 10, 32), 0.5, True),
 }
 
 

@@ -14,18 +14,26 @@ _LARGEST_EXACT = 1200  # of a Gram matrix; past that, the directions are found b
 
 def principal(guide: Guide) -> Basis:
     """Every scaled feature counts the same, as in ridge regression."""
-    columns = _shortlist(guide, guide.raw_units)
-    return _weighted_directions(guide, columns, np.ones(len(columns)))
+    return _damped(*guide.once(_of_equal_features))
 
 
 def variance(guide: Guide) -> Basis:
     """Features count in their own units, so that scaling does not blow quiet noise up."""
-    return _by_weight(guide, guide.raw_units)
+    return _damped(*_by_weight(guide, guide.raw_units))
 
 
 def supervised(guide: Guide) -> Basis:
     """Features count by how well they separate the classes."""
-    return _by_weight(guide, np.sqrt(np.minimum(guide.once(separation), 1e4)))
+    return _damped(*guide.once(_of_separating_features))
+
+
+def undamped_principal(guide: Guide) -> Basis:
+    """A linear member on these is ridge regression."""
+    return guide.once(_of_equal_features)[0]
+
+
+def undamped_supervised(guide: Guide) -> Basis:
+    return guide.once(_of_separating_features)[0]
 
 
 def ridge(guide: Guide) -> Basis:
@@ -40,24 +48,41 @@ def ridge(guide: Guide) -> Basis:
     gram[np.diag_indices_from(gram)] += max(0.1 * gram.diagonal().mean(), 1e-6)
     solved = np.linalg.solve(gram, targets if wide else x.T @ targets)
     coefficients = x.T @ solved if wide else solved  # (columns, classes)
-    return _weighted_directions(guide, columns, (coefficients.astype(np.float64) ** 2).sum(1))
+    weights = (coefficients.astype(np.float64) ** 2).sum(1)
+    return _damped(*_weighted_directions(guide, columns, weights))
+
+
+def _of_equal_features(guide: Guide) -> tuple[Basis, float]:
+    columns = _shortlist(guide, guide.raw_units)
+    return _weighted_directions(guide, columns, np.ones(len(columns)))
+
+
+def _of_separating_features(guide: Guide) -> tuple[Basis, float]:
+    return _by_weight(guide, np.sqrt(np.minimum(guide.once(separation), 1e4)))
 
 
 def _weighted_directions(
     guide: Guide, columns: NDArray[np.int64], weights: NDArray[np.float64]
-) -> Basis:
-    """The principal directions of `columns`, each multiplied by its weight."""
+) -> tuple[Basis, float]:
+    """The principal directions of `columns` times their weights, and the mean variance of all."""
     weights = (weights / max(weights.max(), 1e-300)).astype(np.float32)
     x = guide.take(columns)
     mean = x.mean(0)
     x -= mean
     x *= weights
     values, directions = _leading(x, guide.most_directions, guide.seed)
-    factors = damping(values, float(np.vdot(x, x)) / min(x.shape))
-    directions *= (_signs(directions) * factors[:, None]).astype(np.float32)
+    directions *= _signs(directions).astype(np.float32)
     directions *= weights
-    variances = (values * factors**2 / len(x)).astype(np.float32)
-    return Basis(guide.features, columns, directions, directions @ mean, variances)
+    variances = (values / len(x)).astype(np.float32)
+    basis = Basis(guide.features, columns, directions, directions @ mean, variances)
+    return basis, float(np.einsum("ij,ij->i", x, x).mean(dtype=np.float64)) / min(x.shape)
+
+
+def _damped(basis: Basis, mean_variance: float) -> Basis:
+    assert basis.directions is not None
+    factors = damping(basis.variance, mean_variance)
+    parts = basis.directions * factors[:, None], basis.center * factors, basis.variance * factors**2
+    return Basis(basis.features, basis.columns, *parts)
 
 
 def _leading(
@@ -78,9 +103,9 @@ def _leading(
     return values, vectors.astype(np.float32, order="C")
 
 
-def damping(variances: NDArray[np.float64], mean: float) -> NDArray[np.float64]:
+def damping(variances: NDArray[np.float32], mean: float) -> NDArray[np.float32]:
     """Factors that level the few huge components, which would drown the rest, and no others."""
-    return (1 + variances / max(mean, 1e-12)) ** -0.5
+    return ((1 + variances / max(mean, 1e-12)) ** -0.5).astype(np.float32)
 
 
 def oriented(directions: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -92,7 +117,7 @@ def _signs(directions: NDArray[np.floating]) -> NDArray[np.int64]:
     return np.where(directions.max(1) >= -directions.min(1), 1, -1)[:, None]
 
 
-def _by_weight(guide: Guide, weights: NDArray[np.float64]) -> Basis:
+def _by_weight(guide: Guide, weights: NDArray[np.float64]) -> tuple[Basis, float]:
     columns = _shortlist(guide, weights)
     return _weighted_directions(guide, columns, weights[columns])
 

@@ -43,7 +43,7 @@ def assemble(
     if first.held_out is not None:
         batches = None if train.batches is None else np.asarray(train.batches).astype(str)
         rows = train.labels, problem.targets.groups, batches
-        held_out = HeldOut(first.held_out, *rows, problem.by_cohort, covariates_only)
+        held_out = HeldOut(first.held_out, *rows, problem.targets.by_cohort, covariates_only)
     if problem.cross_fitted:
         searched = _components(first, load, _STABILITY_NEGLIGIBLE_WEIGHT)
         folds = {member.fold for member in searched}

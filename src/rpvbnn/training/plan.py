@@ -18,6 +18,8 @@ from rpvbnn.training.problem import Problem
 _SEARCH_DENSITY, _REFIT_DENSITY = 1 / 4, 4
 _GUIDED_REFITS = 24
 _LEAST_SHARE = 0.01
+# Each view's family costs a prediction one pass over the table, and further ones add nothing.
+_MOST_KINDS = 8
 
 
 def members_at(problem: Problem, dim: int, replicate: int = 0) -> list[Member]:
@@ -66,10 +68,12 @@ def second_stage(problem: Problem, first: WeightedStage) -> list[Member]:
         total = averaging.refit_members or _GUIDED_REFITS
         earned = {kind: weight for kind, (weight, _) in shares(first).items()}
         least = min(_LEAST_SHARE, max(earned.values()))
+        kinds = dict.fromkeys(key[:2] for key in sorted(earned, key=lambda key: -earned[key]))
+        heaviest = list(kinds)[:_MOST_KINDS]
         return [
             Member(2, family, dim, replicate, view=view)
             for (view, family, dim), weight in earned.items()
-            if weight >= least
+            if weight >= least and (view, family) in heaviest
             for replicate in range(max(1, round(total * weight)))
         ]
     return _in_neighborhood(problem, *chosen_neighborhood(problem, first))
@@ -104,8 +108,17 @@ def _in_neighborhood(problem: Problem, low: int, high: int) -> list[Member]:
 
 
 def _kinds(problem: Problem) -> list[tuple[str, str]]:
-    """Each view with each of its families."""
-    return [(view, family) for view in problem.views for family in problem.families]
+    """The views with their families. The slower families are tried on the main view alone.
+
+    Not so across cohorts, where any view may be the one that carries over.
+    """
+    quick = [f for f in problem.families if f not in LEARNT or LEARNT[f].every_view]
+    others = problem.families if problem.targets.by_cohort or not quick else quick
+    return [
+        (view, family)
+        for view in problem.views
+        for family in (problem.families if view == problem.main_view else others)
+    ]
 
 
 def _replicated(members: list[Member], replicate: int) -> list[Member]:

@@ -62,7 +62,8 @@ class Problem:
             self.batches = numbered(check_batches(train.batches, len(train)))
             self._note("batches", confounding(self.likelihood.regressands(labels), self.batches))
         groups = self._groups()
-        self.targets = Targets(self.likelihood, labels, row_weights, self._folds(groups), groups)
+        folds, by_cohort = self._folds(groups)
+        self.targets = Targets(self.likelihood, labels, row_weights, folds, groups, by_cohort)
         self.tables = Tables(self.inputs, self.encoded, self.targets, settings)
         self.views = self.tables.views
         if wild := settings.preprocess.wild:
@@ -71,7 +72,7 @@ class Problem:
         self.panel_search: PanelSearch | None = None
         if size := settings.preprocess.panel:
             # Across cohorts, a marker shows best within each.
-            tables = self._aligned_tables() if self.by_cohort else self.tables
+            tables = self._aligned_tables() if by_cohort else self.tables
             found = choose_panels(tables, self.main_view, size, train.labels)
             self.tables.panels, self.panel_search = found
         self.validation: tuple[Matrix, NDArray[Any]] | None = None
@@ -175,15 +176,16 @@ class Problem:
                 return found
         return np.arange(self.rows)
 
-    def _folds(self, groups: NDArray[np.int64]) -> NDArray[np.int64]:
+    def _folds(self, groups: NDArray[np.int64]) -> tuple[NDArray[np.int64], bool]:
+        """Each row's, and whether they are whole batches."""
         rows = replace(self.train, groups=groups)
         folds = cohort_folds(rows) if self.cross_fitted else np.zeros(self.rows, np.int64)
-        self.by_cohort = self.cross_fitted and folds is not None
+        by_cohort = self.cross_fitted and folds is not None
         if folds is None:
             folds = rows.folds(self.settings.weighting.folds, self.settings.seed)
         if self.cross_fitted and not folds.any():
             raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
-        return folds
+        return folds, by_cohort
 
     def _check_panel(self) -> None:
         settings, most = self.settings, len(self.inputs.schema.names) - len(self.inputs.covariates)
