@@ -30,8 +30,10 @@ class Size:
 PAPER = Size()
 TWO_CORES = Size(
     images=(
-        "averaging.search_members=8",
+        "averaging.min_dim=100",
+        "averaging.search_members=4",
         "averaging.refit_members=2",
+        "averaging.refit_hidden=32",
         "elbo.max_samples=16",
     )
 )

@@ -1,10 +1,14 @@
 # @package _global_
 # method=guided with a wider network, for data=mnist or data=fashion_mnist. With 60,000 rows a
-# search would cost much and tell little, so it keeps one family and one dimension.
+# search would cost much and tell little, so it keeps one view, family and dimension.
 defaults:
   - override /method: guided
   - override /projection: variance
   - override /data: mnist
+
+preprocess:
+  views: [raw]
+  wild: null
 
 model:
   hidden: 256

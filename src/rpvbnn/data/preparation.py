@@ -10,9 +10,11 @@ from rpvbnn.data.blocks import Matrix, dense, row_blocks, some_rows
 from rpvbnn.data.preprocessing import Preprocessor
 from rpvbnn.data.views import View
 from rpvbnn.settings import PreprocessSettings
+from rpvbnn.threads import map_in_threads
 
 LEAST_BATCH = 10  # fewer rows cannot tell their batch from themselves
 VIEW_ROWS = 512
+_CELLS_IN_CACHE = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,21 +29,26 @@ class Preparation:
     ) -> tuple[Self, NDArray[np.float32]]:
         """From the training rows, which it also returns prepared."""
         out = np.empty(x.shape, dtype=np.float32)
-        view, viewed = View(), x
+        view, viewed, blocks = View(), x, list(row_blocks(x, _CELLS_IN_CACHE))
         if kind is not View:
             view, viewed = kind.learn(only(some_rows(x, VIEW_ROWS), measured)), out
-            for block in row_blocks(x):
-                out[block] = _through(view, measured, dense(x[block]))
+            map_in_threads(
+                lambda rows: np.copyto(out[rows], _through(view, measured, dense(x[rows]))), blocks
+            )
         scaler = Preprocessor.learn(viewed, settings)
-        for block in row_blocks(x):
-            out[block] = scaler.apply(dense(viewed[block]), np.float32)
+        map_in_threads(
+            lambda rows: scaler.apply(dense(viewed[rows]), np.float32, out[rows]), blocks
+        )
         return cls(view, measured, scaler), out
 
     def apply(self, x: Matrix, dtype: DTypeLike) -> NDArray[np.floating]:
         out = np.empty((x.shape[0], len(self.scaler.columns)), dtype=dtype)
-        for block in row_blocks(x, 1 << 19):
+
+        def fill(block: slice) -> None:
             viewed = _through(self.view, self.measured, dense(x[block]))
-            out[block] = self.scaler.apply(viewed, dtype)
+            self.scaler.apply(viewed, dtype, out[block])
+
+        map_in_threads(fill, list(row_blocks(x, _CELLS_IN_CACHE)))
         return out
 
     def keeping(self, kept: NDArray[np.int64]) -> Self:

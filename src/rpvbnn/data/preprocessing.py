@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from rpvbnn.data.blocks import Matrix, column_blocks, dense, row_blocks
 from rpvbnn.errors import InputError
 from rpvbnn.settings import PreprocessSettings
+from rpvbnn.threads import map_in_threads
 
 _TAIL, _LEAST_ROWS = 0.025, 12
 
@@ -25,7 +26,9 @@ class Preprocessor:
 
     @classmethod
     def learn(cls, x: Matrix, settings: PreprocessSettings) -> Self:
-        moments = [_moments(dense(x[:, block]), settings.wild) for block in column_blocks(x)]
+        moments = map_in_threads(
+            lambda block: _moments(dense(x[:, block]), settings.wild), list(column_blocks(x))
+        )
         mean, deviation = np.concatenate(moments, axis=1)
         if not np.isfinite(mean + deviation).all():
             column = np.flatnonzero(~np.isfinite(mean + deviation))[0] + 1
@@ -42,14 +45,16 @@ class Preprocessor:
         """Only these of its outputs, in this order."""
         return type(self)(**{name: array[kept] for name, array in vars(self).items()})
 
-    def apply(self, x: NDArray[np.floating], dtype: DTypeLike) -> NDArray[np.floating]:
-        out = np.empty((len(x), len(self.columns)), dtype=dtype)
+    def apply(
+        self, x: NDArray[np.floating], dtype: DTypeLike, out: NDArray[np.floating] | None = None
+    ) -> NDArray[np.floating]:
+        out = np.empty((len(x), len(self.columns)), dtype=dtype) if out is None else out
         everything = np.array_equal(self.columns, np.arange(x.shape[1]))
         for block in row_blocks(out, 1 << 16):  # few enough to stay in the cache
             scaled = (x[block] if everything else x[block].take(self.columns, axis=1)) - self.mean
             scaled *= self.factor
             scaled[np.isnan(scaled)] = 0
-            out[block] = np.minimum(np.maximum(scaled, -self.limit, out=scaled), self.limit)
+            np.minimum(np.maximum(scaled, -self.limit, out=scaled), self.limit, out=out[block])
         return out
 
 
