@@ -1,37 +1,34 @@
 """Scores method=guided against its peers, and prints the tables of docs/accuracy.md."""
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from sklearn.ensemble import RandomForestClassifier
-
 from benchmarks.scoring import sets
 from benchmarks.scoring.ablation import ablate
+from benchmarks.scoring.measured import cohorts, raw_assays, regression, survival
+from benchmarks.scoring.safeguards import flags, panel, rare_class, replicates
 from benchmarks.scoring.trials import Record, Trials, mean, percent, span
-from benchmarks.timing.fits import random_table
-from benchmarks.timing.markdown import hardware, section
-from rpvbnn import RPVBNNClassifier
+from benchmarks.timing.markdown import section
 from rpvbnn.errors import AbsentDataError
 from rpvbnn.evaluation.contenders import TITLES
 
 CONTENDERS = ("guided", "ridge", "lasso", "forest", "boosting")
-_NAMES = [TITLES[name] for name in CONTENDERS]
 _BOTH = "Test accuracy in percent / log-loss"
 _TRUE_FEATURES = {"x1", "x2", "x3", "x4"}
 
 
 def wide(trials: Trials, data: Path, splits: int) -> str:
     table = {name: _all(trials, sets.wide(data, name), splits) for name in sets.WIDE}
-    table["**Mean**"] = [[r for row in table.values() for r in row[c]] for c in range(len(_NAMES))]
+    table["**Mean**"] = [
+        [r for row in table.values() for r in row[c]] for c in range(len(_names(trials)))
+    ]
     rows = [
         [name, *map(_both, row), f"{100 * mean(row[0], 'coverage'):.1f}", _set_size(row[0])]
         for name, row in table.items()
     ]
     note = f"{_BOTH}, and the 90% prediction sets of the first column. Means of {splits} splits."
-    return section("Wide tables", note, ["Data", *_NAMES, "Coverage", "Set size"], rows)
+    return section("Wide tables", note, ["Data", *_names(trials), "Coverage", "Set size"], rows)
 
 
 def planted(trials: Trials, data: Path, splits: int) -> str:
@@ -47,13 +44,15 @@ def planted(trials: Trials, data: Path, splits: int) -> str:
         signals = sum(record["signal_found"] for record in row[0])
         dims = span(record["best_dim"] for record in row[0])
         rows.append([name, *map(_both, row), dims, f"{signals} of {splits}", first])
-    header = ["Data", *_NAMES, "Best dimension", "Signal found", "True four first"]
+    header = ["Data", *_names(trials), "Best dimension", "Signal found", "True four first"]
     return section("Planted rules", f"{_BOTH}. Means of {splits} splits.", header, rows)
 
 
 def madelon(trials: Trials, data: Path, splits: int) -> str:
     row = ["madelon", *map(_both, _all(trials, sets.wide(data, "madelon"), splits))]
-    return section("madelon", f"{_BOTH}. Means of {splits} splits.", ["Data", *_NAMES], [row])
+    return section(
+        "madelon", f"{_BOTH}. Means of {splits} splits.", ["Data", *_names(trials)], [row]
+    )
 
 
 def images(trials: Trials, data: Path, splits: int) -> str:
@@ -79,29 +78,21 @@ def ablation(trials: Trials, data: Path, splits: int) -> str:
     return section("Ablation", note, ["Variant", *columns], rows)
 
 
-def speed(trials: Trials, data: Path, splits: int) -> str:
-    table = random_table(100, 6000)
-    models = {"guided": RPVBNNClassifier(), "forest": RandomForestClassifier(300, n_jobs=-1)}
-    seconds: dict[str, list[float]] = {name: [] for name in models}
-    for _ in range(6):
-        for name, model in models.items():
-            start = time.perf_counter()
-            model.fit(table.features, table.labels)
-            seconds[name].append(time.perf_counter() - start)
-    ours, theirs = (statistics.median(times[1:]) for times in seconds.values())
-    row = [f"{value:.2f}" for value in (ours, theirs, ours / theirs, seconds["guided"][0])]
-    header = ["Default fit", "300-tree forest", "Ratio", "First fit, which imports Lightning"]
-    note = f"Seconds on 100 × 6,000, the median of five fits on all cores. {hardware()}."
-    return section("Time of a fit", note, header, [row])
-
-
 PARTS: dict[str, Callable[[Trials, Path, int], str]] = {
-    part.__name__: part for part in (speed, wide, planted, madelon, images, ablation)
+    part.__name__: part
+    for part in (
+        *(raw_assays, cohorts, wide, planted, madelon, images, regression, survival),
+        *(flags, panel, rare_class, replicates, ablation),
+    )
 }
 
 
 def _all(trials: Trials, overrides: Sequence[str], splits: int) -> list[list[Record]]:
-    return [trials.run(name, overrides, splits) for name in CONTENDERS]
+    return [trials.run(name, overrides, splits) for name in trials.chosen(CONTENDERS)]
+
+
+def _names(trials: Trials) -> list[str]:
+    return [TITLES[name] for name in trials.chosen(CONTENDERS)]
 
 
 def _both(records: Sequence[Record]) -> str:
@@ -118,10 +109,12 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("data"), help="holds wide/, MNIST/, ...")
     parser.add_argument("--splits", type=int, default=10)
     parser.add_argument("--trials", type=Path, default=Path("outputs/trials"), help="kept results")
+    parser.add_argument("--no-peers", action="store_true", help="score the guided method alone")
     args = parser.parse_args()
+    trials = Trials(args.trials, ["guided"] * args.no_peers)
     for name in args.parts:
         try:
-            text = PARTS[name](Trials(args.trials), args.data, args.splits)
+            text = PARTS[name](trials, args.data, args.splits)
         except AbsentDataError as error:
             text = f"### {name}\n\nNot run. {error}"
         print(text, end="\n\n", flush=True)

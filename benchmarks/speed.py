@@ -19,12 +19,14 @@ PARTS = {
     "startup": "rpvbnn --help",
     "sweep": "the README's sweep as a whole command, beside the first release",
     "ways": "its first stage fused, as an autograd stack, and in a Trainer a member",
+    "guided": "its fit and prediction and, with --data, its commands, beside the first release",
+    "large": "the guided method on sparse, long and very wide tables",
     "wide": "time and memory of 256 members on a 200 x 200,000 table",
     "scaling": "the cost of ten times the rows, features or members",
     "mnist": "the memory of both stages on MNIST (needs --data)",
     "gpu": "the README's sweep on a GPU and, with --data, MNIST's second stage",
 }
-DEFAULT = ("steps", "startup", "sweep", "ways", "gpu")
+DEFAULT = ("steps", "startup", "sweep", "ways", "guided", "gpu")
 
 
 def main() -> None:
@@ -35,7 +37,7 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(DEFAULT)}")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a folder that holds MNIST")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="holds MNIST/ and wide/")
     parser.add_argument("--quick", action="store_true", help="shrink the work, to see that it runs")
     arguments = parser.parse_args()
     for part in set(arguments.parts) - PARTS.keys():

@@ -19,6 +19,7 @@ from rpvbnn.training.problem import Problem
 _REFITS = {
     "ELBO weights": {"weighting.name": "elbo", "averaging.refit": False},
     "Equal weights": {"weighting.name": "equal", "averaging.refit": False},
+    "The table as given alone": {"preprocess.views": ["raw"]},
     "No clipping": {"preprocess.clip": None},
     "Full KL": {"trainer.kl_weight": 1},
 }
@@ -71,5 +72,5 @@ def _variants(data: Splits, settings: Settings) -> Iterator[tuple[str, Ensemble]
     yield "No second stage", average(unrefitted, results, runner)
     for name, changes in _REFITS.items():
         yield name, fit_ensemble(Problem(data.train, settings.override(changes)))
-    with mock.patch("rpvbnn.projections.principal.damping", np.ones_like):
+    with mock.patch("rpvbnn.projections.principal.damping", lambda v, _: np.ones_like(v)):
         yield "No damping", fit_ensemble(Problem(data.train, settings))

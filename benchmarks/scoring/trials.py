@@ -12,10 +12,11 @@ import numpy as np
 
 from rpvbnn import __version__
 from rpvbnn.atomic import write_file
+from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.sources import load_data
 from rpvbnn.data.splits import Splits
 from rpvbnn.evaluation.contenders import run_contender
-from rpvbnn.methods import METHODS
+from rpvbnn.methods import METHODS, method_settings
 from rpvbnn.report import dimension_png
 from rpvbnn.report.summary import feature_ranking
 from rpvbnn.settings import Settings
@@ -29,11 +30,25 @@ ALPHA = 0.1
 @dataclass(frozen=True)
 class Trials:
     folder: Path
+    only: Sequence[str] = ()  # the contenders to run, if not all
+
+    def chosen(self, contenders: Iterable[str]) -> list[str]:
+        return [name for name in contenders if not self.only or name in self.only]
 
     def run(self, contender: str, overrides: Sequence[str], splits: int) -> list[Record]:
         """`overrides` are those of train.py. Split s is drawn, and fitted, with seed s."""
         return [
             self._trial(contender, *split) for split in each_split(contender, overrides, splits)
+        ]
+
+    def run_on(
+        self, contender: str, name: str, splits: Iterable[tuple[Dataset, Dataset]]
+    ) -> list[Record]:
+        """With the defaults, on given splits. Split s is fitted with seed s."""
+        settings = method_settings(contender) if contender in METHODS else Settings()
+        return [
+            self._trial(contender, name, Splits(*split), settings.override({"seed": seed}))
+            for seed, split in enumerate(splits)
         ]
 
     def remember(self, inputs: Record, compute: Callable[[Path], Record]) -> Record:
@@ -52,12 +67,15 @@ class Trials:
                 contender, data.train, data.test, settings, score_train=True, alpha=ALPHA
             )
             record: Record = {**trial.scores, "seconds": trial.seconds}
+            if trial.aligned is not None:
+                record |= {f"aligned_{key}": value for key, value in trial.aligned.scores.items()}
             if (model := trial.model) is not None:
                 findings = model.findings
                 record["best_dim"] = findings.best_dim
                 record["neighborhood"] = findings.neighborhood
                 record["signal_found"] = findings.signal_found
                 record["top_features"] = feature_ranking(model)["feature"].tolist()[:10]
+                record["views"] = model.view_weights
                 if settings.seed == 0:
                     write_file(path.with_suffix(".png"), dimension_png(model))
                     record["plot"] = path.with_suffix(".png").name

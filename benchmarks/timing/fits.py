@@ -19,11 +19,13 @@ class Cost(NamedTuple):
     members: int
 
 
-def cost_of_fit(load: Callable[[], Dataset], changes: dict[str, Any]) -> Cost:
-    """Of `method=paper` with `changes`, from the table in memory to the averaged model."""
+def cost_of_fit(
+    load: Callable[[], Dataset], changes: dict[str, Any], method: str = "paper"
+) -> Cost:
+    """Of a method with `changes`, from the table in memory to the averaged model."""
     # A spawned process would inherit this one's peak.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_measure, load, changes).result()
+        return pool.submit(_measure, load, changes, method).result()
 
 
 def random_table(rows: int, features: int) -> Dataset:
@@ -32,12 +34,12 @@ def random_table(rows: int, features: int) -> Dataset:
     return Dataset(x, (x[:, :10].sum(1) > 0).astype(np.int64))
 
 
-def _measure(load: Callable[[], Dataset], changes: dict[str, Any]) -> Cost:
+def _measure(load: Callable[[], Dataset], changes: dict[str, Any], method: str) -> Cost:
     from rpvbnn.methods import method_settings
     from rpvbnn.training.pipeline import fit_ensemble
     from rpvbnn.training.problem import Problem
 
-    settings = method_settings("paper", {"trainer.accelerator": "cpu"})
+    settings = method_settings(method, {"trainer.accelerator": "cpu"})
     # A tiny fit imports the libraries and loads the kernels.
     fit_ensemble(Problem(random_table(20, 2), settings.override({"trainer.max_epochs": 1})))
     data, start = load(), time.perf_counter()

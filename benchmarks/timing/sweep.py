@@ -1,10 +1,6 @@
 """The README's sweep as a whole command, beside the first release."""
 
-import shutil
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from statistics import median
 
 import pandas as pd
@@ -12,20 +8,15 @@ import pandas as pd
 from benchmarks.timing.commands import ROOT, run
 from benchmarks.timing.markdown import figure, section
 from benchmarks.timing.options import Options
-
-RELEASE = "a51ab2a"
+from benchmarks.timing.release import release
 
 
 def report(options: Options) -> str:
-    dims, rounds = f"projection.dim=range(1,{options.size(100, 3)})", options.size(7, 1)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        subprocess.run(
-            ["git", "archive", "-o", folder / "release.tar", RELEASE], cwd=ROOT, check=True
-        )
-        shutil.unpack_archive(folder / "release.tar", folder / "release")
+    dims, rounds = f"projection.dim=range(1,{options.size(100, 3)})", options.size(5, 1)
+    with release() as first:
+        folder = first.parent
         contenders = {
-            "The first release": (folder / "release", []),
+            "The first release": (first, []),
             "Now, tracked live by W&B offline (the default)": (ROOT, []),
             "Now, with `logger=none`": (ROOT, ["logger=none"]),
         }

@@ -57,7 +57,9 @@ class Basis:
         center = torch.tensor(self.center[:dim]).to(x)
         if self.directions is None:
             return x[:, torch.tensor(self.columns[:dim])] - center
-        used = x if self._uses_all else x[:, torch.tensor(self.columns)]
+        columns = torch.tensor(self.columns, device=x.device)
+        # Several times as fast as indexing.
+        used = x if self._uses_all else x.gather(1, columns.expand(len(x), -1))
         return used @ _shared(self.directions[:dim]).to(x).T - center
 
     @cached_property

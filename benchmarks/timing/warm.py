@@ -1,0 +1,53 @@
+"""A script: times warm fits with whichever rpvbnn it finds, and prints the seconds as JSON."""
+
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from statistics import median
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.preprocessing import scale
+
+import rpvbnn
+
+
+def seconds(work: Callable[[], object], rounds: int) -> float:
+    times = []
+    for _ in range(1 + rounds):  # the first imports, and loads the kernels
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+def main(features: int, new_rows: int, rounds: int) -> dict[str, float]:
+    rng = np.random.default_rng(0)
+    classes = np.arange(100 + new_rows) % 2
+    logs = rng.normal(rng.normal(1, 2, features), 1, (len(classes), features))
+    logs[:, :50] += 0.7 * classes[:, None]
+    # Counts with zeros and unequal depths, so that no view repeats another.
+    counts = rng.poisson(np.exp(logs + rng.normal(0, 0.5, (len(logs), 1)))).astype(np.float64)
+    x, y, model = counts[:100], classes[:100], rpvbnn.RPVBNNClassifier(random_state=0)
+    work = {"fit": lambda: model.fit(x, y), "predict": lambda: model.predict_proba(counts[100:])}
+    if hasattr(rpvbnn, "RPVBNNRegressor"):
+        z, number = scale(np.log1p(x)), logs[:100, :50].mean(1)
+        records = np.rec.fromarrays([rng.random(100) < 0.7, rng.exponential(np.exp(-3 * number))])
+        work |= {
+            "regression": lambda: rpvbnn.RPVBNNRegressor(random_state=0).fit(x, number),
+            "survival": lambda: rpvbnn.RPVBNNSurvival(random_state=0).fit(x, records),
+            "ridge": lambda: LogisticRegressionCV(n_jobs=-1).fit(z, y),
+            "lasso": lambda: LogisticRegressionCV(l1_ratios=[1], solver="liblinear").fit(z, y),
+            "forest": lambda: RandomForestClassifier(300, n_jobs=-1).fit(z, y),
+        }
+    found = {name: seconds(one, rounds) for name, one in work.items()}
+    return found | {"views": model.members_.get("view", model.members_.stage * 0).nunique()}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    with open(sys.argv[1], "w") as file:
+        json.dump(main(*map(int, sys.argv[2:])), file)
