@@ -14,7 +14,7 @@ from rpvbnn import __version__
 from rpvbnn.atomic import write_file
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.sources import load_data
-from rpvbnn.data.splits import Splits
+from rpvbnn.data.splits import Source, Splits
 from rpvbnn.evaluation.contenders import run_contender
 from rpvbnn.methods import METHODS, method_settings
 from rpvbnn.report import dimension_png
@@ -46,9 +46,10 @@ class Trials:
     ) -> list[Record]:
         """With the defaults, on given splits. Split s is fitted with seed s."""
         settings = method_settings(contender) if contender in METHODS else Settings()
+        given = (Splits.of(Source(*split), None, None, 0) for split in splits)
         return [
-            self._trial(contender, name, Splits(*split), settings.override({"seed": seed}))
-            for seed, split in enumerate(splits)
+            self._trial(contender, name, data, settings.override({"seed": seed}))
+            for seed, data in enumerate(given)
         ]
 
     def remember(self, inputs: Record, compute: Callable[[Path], Record]) -> Record:
@@ -93,7 +94,9 @@ def each_split(
     config = compose_config([*method, *overrides])
     name = Path(config["data"].get("path") or config["data"]["name"]).stem
     for seed in range(splits):
-        yield name, load_data(config["data"], seed), to_settings({**config, "seed": seed})
+        # The published splits take no account of copies.
+        data = load_data(config["data"], seed, isolate=False)
+        yield name, data, to_settings({**config, "seed": seed})
 
 
 def mean(records: Sequence[Record], score: str) -> float:

@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -49,5 +50,4 @@ def main(features: int, new_rows: int, rounds: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    with open(sys.argv[1], "w") as file:
-        json.dump(main(*map(int, sys.argv[2:])), file)
+    Path(sys.argv[1]).write_text(json.dumps(main(*map(int, sys.argv[2:]))))

@@ -17,6 +17,12 @@ from tests.release import surface
 RELEASE = Path(__file__).parent / "0.1.0"
 RECORD = json.loads((RELEASE / "surface.json").read_text())
 SWEEPS = {"paper": [], "guided": surface.GUIDED}
+FAMILIES = RECORD["choices"]["projection=guided"]["projection.families"]
+# The guided method has since gained candidates. Without those it must fit as it did.
+AS_THEN = [
+    *("preprocess.views=[raw]", "preprocess.wild=null", "weighting.isolate=false"),
+    f"projection.families=[{','.join(FAMILIES)}]",
+]
 
 
 def test_public_names():
@@ -43,7 +49,10 @@ def test_config_keys_and_their_defaults():
 
 @pytest.mark.parametrize("choice", RECORD["choices"])
 def test_config_choices(choice):
-    assert surface.config(choice).items() >= RECORD["choices"][choice].items()
+    old, new = dict(RECORD["choices"][choice]), surface.config(choice)
+    if old.get("projection.families") == FAMILIES:
+        assert set(old.pop("projection.families")) <= set(new["projection.families"])
+    assert new.items() >= old.items()
 
 
 def test_output_files_columns_and_keys(tmp_path):
@@ -55,9 +64,9 @@ def test_output_files_columns_and_keys(tmp_path):
         assert set(keys) <= set(new["keys"][result])
 
 
-def train(name, folder):
+def train(name, folder, *more):
     place = [f"data.path={RELEASE / 'table.csv'}", f"hydra.sweep.dir={folder}"]
-    assert main(["train", *surface.SWEEP, *SWEEPS[name], *place, "logger=none"]) == 0
+    assert main(["train", *surface.SWEEP, *SWEEPS[name], *place, *more, "logger=none"]) == 0
 
 
 def assert_as_released(name, folder):
@@ -67,7 +76,7 @@ def assert_as_released(name, folder):
 
 @pytest.mark.parametrize("name", SWEEPS)
 def test_a_small_sweep_has_the_same_elbos(name, tmp_path):
-    train(name, tmp_path)
+    train(name, tmp_path, *AS_THEN * (name == "guided"))
     assert_as_released(name, tmp_path)
 
 
