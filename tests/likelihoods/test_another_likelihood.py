@@ -48,13 +48,13 @@ class Poisson(ScalarLikelihood):
 def test_the_pipeline_fits_and_saves_counts(caplog, monkeypatch, tmp_path):
     monkeypatch.setitem(TASKS, "counts", Poisson)
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(130, 30))
+    x = rng.normal(size=(330, 12))
     y = rng.poisson(np.exp(x[:, 4]))
     changes = {"projection.families": ["ridge"], "trainer.max_epochs": 40, "weighting.folds": 2}
     settings = method_settings("guided", changes | {"averaging.refit_members": 2})
-    save_model(fit_ensemble(Problem(Dataset(x[:100], y[:100], task="counts"), settings)), tmp_path)
+    save_model(fit_ensemble(Problem(Dataset(x[:300], y[:300], task="counts"), settings)), tmp_path)
     model = load_model(tmp_path)[0]
-    assert np.corrcoef(model.predict(x[100:]).predictive[:, 0], x[100:, 4])[0, 1] > 0.8
+    assert np.corrcoef(model.predict(x[300:]).predictive[:, 0], x[300:, 4])[0, 1] > 0.8
     assert model.findings.signal_found
     assert model.findings.importances.argmax() == 4
     assert "Training with autograd" in caplog.text

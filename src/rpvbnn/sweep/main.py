@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 
 from rpvbnn.errors import InputError
 from rpvbnn.methods import CONFIG_DIR
@@ -28,7 +29,8 @@ def train(argv: list[str]) -> None:
     application = hydra.main(str(CONFIG_DIR), CONFIG_NAME, HYDRA_VERSION)(Task())
     # Hydra reads only sys.argv, and prints errors itself unless this variable is set.
     arguments = replaced(sys, "argv", [sys.argv[0], *_for_hydra(argv)])
-    with arguments, environment(HYDRA_FULL_ERROR="1"), explained():
+    forgotten = replaced(HydraConfig.instance(), "cfg", None)  # --cfg would leave it set
+    with arguments, forgotten, environment(HYDRA_FULL_ERROR="1"), explained():
         try:
             application()
         except CallbackFailed as failure:
