@@ -33,7 +33,7 @@ def test_a_study_has_a_row_for_each_setting_and_repeats_exactly(runs, capsys):
     best = losses.mean(1).argmin()
     assert study.best.tolist() == [best == 0, best == 1]
     assert f"): model.hidden={[8, 16][best]}" in capsys.readouterr().out
-    assert "data:image/png" in (run.folder / "study.html").read_text()
+    assert "data:image/svg" in (run.folder / "study.html").read_text()
 
     group = run / "model.hidden=16,seed=1"
     data, model = (

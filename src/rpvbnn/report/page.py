@@ -36,7 +36,7 @@ class Panel:
 
     title: str
     sentence: str
-    plot: Figure | bytes | None = None  # bytes are a PNG file
+    plot: Figure | None = None
     grid: Grid | None = None
     wide: bool = False
     badge: str = ""
@@ -82,16 +82,9 @@ class Page:
             f"{re.sub(r'[^a-z]+', '-', panel.title.lower())}.{kind}": to_file(panel.plot, kind)
             for section in self.sections
             for panel in section.panels
-            if isinstance(panel.plot, Figure)
+            if panel.plot is not None
         }
 
 
-def render_page(
-    title: str, *, alerts: Sequence[str], tiles: Sequence[Tile], sections: Sequence[Section]
-) -> str:
-    return Page(title, alerts, tiles, sections).html()
-
-
-def _address(plot: Figure | bytes) -> str:
-    kind, content = ("png", plot) if isinstance(plot, bytes) else ("svg+xml", to_file(plot, "svg"))
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+def _address(plot: Figure) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(to_file(plot, 'svg')).decode()}"

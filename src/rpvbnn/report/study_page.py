@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from rpvbnn.report.canvas import BLUE, GREY, label, new_figure, to_png
-from rpvbnn.report.page import Cell, Grid, Panel, Section, Tile, render_page
+from rpvbnn.report.canvas import BLUE, GREY, label, new_figure
+from rpvbnn.report.page import Cell, Grid, Page, Panel, Section, Tile
 from rpvbnn.report.score_panels import score_name
 from rpvbnn.report.summary import ALL_SCORE_TITLES, format_score
 
@@ -55,12 +56,8 @@ def study_report(
     sections = [Section("Score against setting", lead, plots)] if plots else []
     sentence = "The mean ± standard deviation over seeds. The best, by validation loss, is shaded."
     table = Panel("All settings", sentence, grid=_table(study, keys, parts, scores), wide=True)
-    return render_page(
-        f"Study: {title}",
-        alerts=alerts,
-        tiles=tiles,
-        sections=[*sections, Section("Settings", "", [table])],
-    )
+    sections.append(Section("Settings", "", [table]))
+    return Page(f"Study: {title}", alerts, tiles, sections).html()
 
 
 def setting_name(row: pd.Series, keys: Sequence[str]) -> str:
@@ -106,7 +103,7 @@ def _table(
     return Grid(header, rows)
 
 
-def _plot(index: pd.DataFrame, key: str, parts: Sequence[str], scores: Sequence[str]) -> bytes:
+def _plot(index: pd.DataFrame, key: str, parts: Sequence[str], scores: Sequence[str]) -> Figure:
     figure, row = new_figure(len(scores))
     for axes, score in zip(row, scores, strict=True):
         places = _place(axes, index[key].fillna("").astype(str))
@@ -121,7 +118,7 @@ def _plot(index: pd.DataFrame, key: str, parts: Sequence[str], scores: Sequence[
         if score == "accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     row[0].legend(frameon=False, fontsize=9, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
-    return to_png(figure)
+    return figure
 
 
 def _place(axes: Axes, values: pd.Series) -> pd.Series:
