@@ -13,6 +13,7 @@ from rpvbnn.ensemble.evidence import elbo_weights
 from rpvbnn.ensemble.members import Member
 from rpvbnn.ensemble.targets import Targets
 from rpvbnn.likelihoods import Likelihood
+from rpvbnn.projections.families import RIDGES
 from rpvbnn.seeds import generator
 
 _SCALES = np.geomspace(1 / 16, 4, 19)
@@ -50,9 +51,10 @@ def rank_candidates(
     scores = np.stack([targets.log_scores(_predictive(z, _SCALES, likelihood)) for z in outputs])
     evidence = targets.scoring_weights
     scores = scores * evidence  # (candidates, scales, rows)
-    # Every view's family has the same prior mass, however many dimensions it tries.
+    # A view's family has one prior mass, however many dimensions it tries.
     sizes = Counter(candidate.kind for candidate in candidates)
     prior = -np.log([sizes[candidate.kind] for candidate in candidates])
+    prior += np.log(likelihood.ridge_odds) * np.isin([c.family for c in candidates], RIDGES)
     if dim_prior is None:
         dim_prior = -np.log([candidate.dim for candidate in candidates])
     else:

@@ -40,6 +40,7 @@ LEARNT = {
     "linear_shrunk": LearntFamily(principal.undamped_supervised, (256,), 0.1, True),
     "lasso": LearntFamily(lasso, (4, 10, 32), 0.5, True),
 }
+RIDGES = ("linear", "linear_shrunk")  # the most strongly shrunk
 
 
 def is_linear(family: str) -> bool:
@@ -79,4 +80,6 @@ def make_projection(
     # One gain for all directions keeps their relative sizes, which act as a ridge prior.
     energy = float(basis.variance[:dim].sum())
     gain = (dim / energy) ** 0.5 if energy > 1e-12 else 1.0
-    return BasisProjection(basis, dim, gain * (LEARNT[family].linear_gain or 1))
+    if (shrinkage := LEARNT[family].linear_gain) is not None:
+        gain *= shrinkage * guide.likelihood.linear_gain
+    return BasisProjection(basis, dim, gain)
