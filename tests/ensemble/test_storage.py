@@ -11,10 +11,11 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
-from rpvbnn import InputError, RPVBNNClassifier
+from rpvbnn import InputError, RPVBNNClassifier, RPVBNNRegressor, RPVBNNSurvival
 from rpvbnn.ensemble.storage import load_model, save_model
 
 RELEASED = Path(__file__).parent / "format_1"
+SECOND = RELEASED.with_name("format_2")
 FOOTER = "<footer>Written by rpvbnn 0.1.0.</footer>"
 
 
@@ -31,6 +32,36 @@ def test_a_version_1_model_predicts_what_it_did(name):
     assert model.classes_.tolist() == expected["classes"]
     np.testing.assert_allclose(model.predict_proba(rows), expected["probabilities"], atol=1e-8)
     assert model.predict_set(rows).tolist() == expected["sets"]
+
+
+def answers_of_version_2():
+    rows = pd.read_csv(SECOND / "rows.csv")
+    classes = RPVBNNClassifier.load(SECOND / "classes")
+    number = RPVBNNRegressor.load(SECOND / "number")
+    survival = RPVBNNSurvival.load(SECOND / "survival")
+    return {
+        "panel": classes.panel_,
+        "probabilities": classes.predict_proba(rows),
+        "aligned": classes.predict_proba(rows, batches=["new"] * len(rows)),
+        "calls": classes.predict(rows),
+        "sets": classes.predict_set(rows),
+        "flags": number.flag_unusual(rows).reason,
+        "numbers": number.predict(rows),
+        "intervals": number.predict_interval(rows[2:]),
+        "risks": survival.predict(rows),
+        "risk groups": survival.predict_risk_group(rows),
+        "curves": survival.predict_survival(rows, [5, 20]),
+    }
+
+
+def test_a_version_2_model_predicts_what_it_did():
+    """These files were written with the format. Never regenerate them."""
+    answers = answers_of_version_2()
+    for name, expected in json.loads((SECOND / "expected.json").read_text()).items():
+        if np.asarray(expected).dtype == float:
+            np.testing.assert_allclose(answers[name], expected, atol=1e-6, err_msg=name)
+        else:
+            assert np.asarray(answers[name]).tolist() == expected, name
 
 
 def test_saving_loses_nothing(folder, tmp_path):

@@ -15,10 +15,13 @@ HERE = Path(__file__).parent
 RELEASE = HERE.parent / "release" / "0.1.0"
 
 
-def test_a_version_1_folder_is_read_and_its_checkpoint_continued(run, trained):
-    shutil.copytree(HERE / "folder_v1", run.folder)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_folder_is_read_and_its_checkpoint_continued(run, trained, version):
+    """These files were written with their formats. Never regenerate them."""
+    shutil.copytree(HERE / f"folder_v{version}", run.folder)
     average_folders([run.folder], None, [], False)
-    expected, names = pd.read_csv(HERE / "folder_v1_members.csv"), ["stage", "family", "dim"]
+    expected = pd.read_csv(HERE / f"folder_v{version}_members.csv")
+    names = ["stage", "family", "dim"]
     assert run.members[names].equals(expected[names])
     np.testing.assert_allclose(run.members.elbo, expected.elbo, rtol=1e-4)
     assert [(members[0].stage, epoch) for members, epoch in trained] == [(2, 2)]
