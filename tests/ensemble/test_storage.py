@@ -54,6 +54,7 @@ def answers_of_version_2():
     }
 
 
+@pytest.mark.filterwarnings("ignore:Each batch was aligned")
 def test_a_version_2_model_predicts_what_it_did():
     """These files were written with the format. Never regenerate them."""
     answers = answers_of_version_2()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,13 @@ def test_equal_candidates_share_by_family_and_the_smaller_dimension_is_best():
     assert first.best_dim == 2
     refits = [result(Member(2, "a", 2)), *(result(Member(2, "b", 9, r)) for r in range(2))]
     np.testing.assert_allclose(inherit(refits, first).weights, [1 / 3, 1 / 3, 1 / 3])
+
+
+@pytest.mark.parametrize(("by_cohort", "odds"), [(False, 1), (True, 20)])
+def test_across_cohorts_a_tie_goes_to_shrunk_linear_members(by_cohort, odds):
+    results = candidate("linear_shrunk", 2, TRUE_LOGITS) + candidate("principal", 2, TRUE_LOGITS)
+    weights = weigh(results, HELD_OUT, replace(TARGETS, by_cohort=by_cohort)).weights
+    assert weights[:3].sum() / weights[3:].sum() == pytest.approx(odds, rel=1e-3)
 
 
 def test_a_candidate_without_all_its_folds_has_no_weight():

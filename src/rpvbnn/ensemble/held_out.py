@@ -13,13 +13,15 @@ from rpvbnn.ensemble.evidence import elbo_weights
 from rpvbnn.ensemble.members import Member
 from rpvbnn.ensemble.targets import Targets
 from rpvbnn.likelihoods import Likelihood
-from rpvbnn.projections.families import RIDGES
+from rpvbnn.projections.families import PORTABLE, RIDGES
 from rpvbnn.seeds import generator
 
 _SCALES = np.geomspace(1 / 16, 4, 19)
 _SCALE_PRIOR_SD = 0.5
 # With few rows, much of one candidate's lead over another is luck, so it counts for only a third.
 _TEMPERING = 1 / 3
+# A lead on a few cohorts says less of the next one than their many rows suggest.
+_PORTABLE_ODDS = 20
 _BOOTSTRAPS = 1000
 _CELLS_AT_ONCE = 1 << 20
 
@@ -51,10 +53,7 @@ def rank_candidates(
     scores = np.stack([targets.log_scores(_predictive(z, _SCALES, likelihood)) for z in outputs])
     evidence = targets.scoring_weights
     scores = scores * evidence  # (candidates, scales, rows)
-    # A view's family has one prior mass, however many dimensions it tries.
-    sizes = Counter(candidate.kind for candidate in candidates)
-    prior = -np.log([sizes[candidate.kind] for candidate in candidates])
-    prior += np.log(likelihood.ridge_odds) * np.isin([c.family for c in candidates], RIDGES)
+    prior = _log_prior(candidates, targets)
     if dim_prior is None:
         dim_prior = -np.log([candidate.dim for candidate in candidates])
     else:
@@ -72,6 +71,15 @@ def rank_candidates(
     losses = -pooled(best.sum(1)) / max(evidence.sum(), 1e-12)
     shares = _best_shares(pooled(best @ _resampled(targets.groups)), dim_prior)
     return Ranking(weights, scales[picks], losses, shares, held_out)
+
+
+def _log_prior(candidates: Sequence[Member], targets: Targets) -> NDArray[np.float64]:
+    """A view's family has one mass, however many dimensions it tries."""
+    sizes = Counter(candidate.kind for candidate in candidates)
+    families = [candidate.family for candidate in candidates]
+    prior = -np.log([sizes[candidate.kind] for candidate in candidates])
+    prior += np.log(targets.likelihood.ridge_odds) * np.isin(families, RIDGES)
+    return prior + np.log(_PORTABLE_ODDS) * targets.by_cohort * np.isin(families, PORTABLE)
 
 
 def _levelled(outputs: NDArray[np.float32], folds: NDArray[np.int64]) -> NDArray[np.float32]:

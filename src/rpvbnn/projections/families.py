@@ -41,6 +41,7 @@ LEARNT = {
     "lasso": LearntFamily(lasso, (4, 10, 32), 0.5, True),
 }
 RIDGES = ("linear", "linear_shrunk")  # the most strongly shrunk
+PORTABLE = ("linear_supervised", "linear_shrunk")  # the likeliest to hold in another cohort
 
 
 def is_linear(family: str) -> bool:
