@@ -52,7 +52,14 @@ def test_the_tutorial_ends_in_a_validated_panel(desk, capsys):
     assert "better than chance: AUC" in Path("predictions-report.html").read_text()
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.parent != ROOT))
+        for page in PAGES
+        if blocks(page, "python")
+    ],
+)
 def test_the_python_blocks(page, desk):
     assert run_python("\n".join(blocks(page, "python")))["model"].signal_found_
 
@@ -73,6 +80,7 @@ def test_the_training_commands(page, desk):
         assert main(arguments) == 0
 
 
+@pytest.mark.slow
 def test_the_readmes_sweep(tmp_path):
     """It is also what `make run` runs."""
     (arguments,) = commands("README.md", "python")

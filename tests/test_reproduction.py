@@ -52,6 +52,7 @@ def test_absent_data_is_marked_with_its_reason(tmp_path):
         pytest.param("adni", "adni.csv", (264, 278), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_presets_run_on_files_of_the_real_shape_and_resume(
     tmp_path, monkeypatch, name, file, shape
 ):

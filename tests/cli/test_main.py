@@ -24,12 +24,14 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"numpy", "pandas", "torch", "hydra"}
 
 
+@pytest.mark.slow
 def test_predict_imports_neither_lightning_nor_plots(fitted):
     modules = imported_by("predict", fitted.model, fitted.table)
     assert "torch" in modules
     assert not modules & {"pytorch_lightning", "matplotlib", "hydra"}
 
 
+@pytest.mark.slow
 def test_fit_does_not_import_lightning(fitted):
     small = ["--set=trainer.max_epochs=1", "--set=projection.families=[principal]"]
     modules = imported_by("fit", fitted.table, "--label=diagnosis", "--out=m", *small)

@@ -180,6 +180,7 @@ def killed(save, step):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_a_save_killed_at_any_step_leaves_the_old_model_or_the_new(tmp_path):
     """Each kill is followed by a second, at a seeded step, in the folder that it left."""
     names = ["ternary", "gaussian", "very_sparse"]

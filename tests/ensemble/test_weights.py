@@ -32,7 +32,7 @@ def candidate(family, dim, logits):
 
 
 def test_an_overconfident_truth_wins_and_is_cooled():
-    noise = candidate("noise", 1, RNG.normal(size=3000))
+    noise = candidate("noise", 1, np.random.default_rng(1).normal(size=3000))
     weighing = weigh(noise + candidate("truth", 4, 4 * TRUE_LOGITS), HELD_OUT, TARGETS)
     assert weighing.weights[3:].sum() == pytest.approx(1)
     assert weighing.scales[3] == pytest.approx(0.25, rel=0.15)

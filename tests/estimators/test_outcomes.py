@@ -15,17 +15,17 @@ RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(120, 50)), RNG.normal(size=(1500, 50))
 
 
-def number(signal):
-    return 30 + 4 * signal + 2 * RNG.normal(size=len(signal))
+def number(signal, rng):
+    return 30 + 4 * signal + 2 * rng.normal(size=len(signal))
 
 
-def survival(signal):
-    time, end = RNG.exponential(np.exp(-signal)), RNG.exponential(4, len(signal))
+def survival(signal, rng):
+    time, end = rng.exponential(np.exp(-signal)), rng.exponential(4, len(signal))
     return Surv.from_arrays(time <= end, np.ceil(100 * np.minimum(time, end)))
 
 
 OUTCOMES = {RPVBNNRegressor: number, RPVBNNSurvival: survival}
-Y, NEW_Y = ({k: make(x[:, 0] - x[:, 1]) for k, make in OUTCOMES.items()} for x in (X, NEW))
+Y, NEW_Y = ({k: make(x[:, 0] - x[:, 1], RNG) for k, make in OUTCOMES.items()} for x in (X, NEW))
 each_kind = pytest.mark.parametrize("kind", OUTCOMES)
 
 
@@ -78,8 +78,9 @@ def test_panels_covariates_groups_and_batches_work_together(kind):
 @each_kind
 @pytest.mark.slow
 def test_a_nonlinear_outcome_in_four_of_200_features(kind):
-    x = RNG.normal(size=(2000, 200))
-    y = OUTCOMES[kind](x[:, 0] + x[:, 1] ** 2 + 2 * np.sin(x[:, 2] * x[:, 3]))
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(2000, 200))
+    y = OUTCOMES[kind](x[:, 0] + x[:, 1] ** 2 + 2 * np.sin(x[:, 2] * x[:, 3]), rng)
     model = kind(random_state=0).fit(x[:1000], y[:1000])
     peer = LassoCV() if kind is RPVBNNRegressor else CoxPHSurvivalAnalysis(alpha=100)
     peer.fit(x[:1000], y[:1000])
@@ -144,6 +145,7 @@ def test_mistakes_are_named(kind, y, message):
 
 def test_cohorts_that_differ_in_their_baseline_hide_no_signal():
     cohorts = np.arange(120) % 3
-    model = linear(RPVBNNSurvival).fit(X, survival(X[:, 0] + cohorts), batches=cohorts)
+    y = survival(X[:, 0] + cohorts, np.random.default_rng(1))
+    model = linear(RPVBNNSurvival).fit(X, y, batches=cohorts)
     assert model.signal_found_
     assert model.held_out_scores_.concordance[0] > 0.6

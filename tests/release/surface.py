@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,18 @@ SWEEP = [
     *("averaging.refit_members=2", "trainer.accelerator=cpu", "data=file", "data.label=kind"),
 ]
 GUIDED = ["method=guided", "trainer.batch_size=16", "weighting.folds=2", "trainer.max_epochs=5"]
+
+
+def assert_same_members(folder, released):
+    """A pilot's last eigenvectors turn with rounding, so the release itself scores their held-out
+    rows a little differently on each processor. Their ELBOs must still agree."""
+    old, new = (pd.read_csv(f / "members.csv") for f in (released, folder))
+    new, scores = new[old.columns], ["weight", "held_out_loss"]
+    turning = (old.family == "principal_rotation") & (old.dim == 9)
+    same = partial(pd.testing.assert_frame_equal, rtol=1e-3, atol=1e-4)
+    same(new[~turning], old[~turning])
+    same(new.drop(columns=scores), old.drop(columns=scores))
+    same(new[scores], old[scores], rtol=3e-2)
 
 
 def printed(*arguments):

@@ -70,8 +70,7 @@ def train(name, folder, *more):
 
 
 def assert_as_released(name, folder):
-    old, new = (pd.read_csv(f / "members.csv") for f in (RELEASE / name, folder))
-    pd.testing.assert_frame_equal(new[old.columns], old, rtol=1e-3, atol=1e-4)
+    surface.assert_same_members(folder, RELEASE / name)
 
 
 @pytest.mark.parametrize("name", SWEEPS)

@@ -37,8 +37,7 @@ def resume(run):
 
 
 def assert_as_released(run):
-    old = pd.read_csv(RELEASE / "guided" / "members.csv")
-    pd.testing.assert_frame_equal(run.members[old.columns], old, rtol=1e-3, atol=1e-4)
+    surface.assert_same_members(run.folder, RELEASE / "guided")
 
 
 def test_the_first_releases_command_goes_on_with_the_stored_settings(run, resume, caplog):

@@ -24,6 +24,7 @@ def assert_same_members(run, whole):
     np.testing.assert_allclose(run.members.elbo, whole.members.elbo, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_basic_launcher_runs_a_lightning_job_for_each_member(run, whole, trained):
     assert_same_members(run.train("hydra/launcher=basic"), whole)
     assert [len(members) for members, _ in trained] == [1] * 8

@@ -96,6 +96,7 @@ def test_a_data_modules_test_rows_are_only_tested(runs):
         ("+trainer.gradient_clip_val=1",) * 2,
     ],
 )
+@pytest.mark.slow
 def test_any_fit_goes_on_from_its_checkpoint(first, then, runs, once, monkeypatch):
     from rpvbnn.training.fits.base import Fit
 

@@ -49,6 +49,7 @@ def test_a_finished_folder_agrees_with_itself(whole):
         ["method=guided", "projection=principal", "averaging.search_members=2"],
     ],
 )
+@pytest.mark.slow
 def test_a_plain_run_is_the_pipeline_in_memory(method, run):
     argv = run.argv("projection.dim=null", *method)[1:]
     main(argv)

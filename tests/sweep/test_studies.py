@@ -22,6 +22,7 @@ def table(run, name):
     return pd.read_csv(run.folder / name)
 
 
+@pytest.mark.slow
 def test_a_study_has_a_row_for_each_setting_and_repeats_exactly(runs, capsys):
     run = (runs / "run").train(*STUDY, "averaging.refit_members=1")
     index, study = table(run, "index.csv"), table(run, "study.csv")
@@ -106,6 +107,7 @@ def test_the_page_says_when_the_best_setting_is_tied(sd, tied):
     assert ("tied with k=a" in page) == tied
 
 
+@pytest.mark.slow
 def test_the_protocols_widths_share_one_search(run, trained):
     run.train("experiment=protocol", "averaging.refit_hidden=3,5")
     assert [members[0].stage for members, _ in trained] == [1, 2, 2]
@@ -172,6 +174,7 @@ def test_optuna_searches_by_validation_score_and_resumes(run, trained):
         (run / "other").train("hydra/sweeper=optuna", "trainer.lr=interval(0.1,1)")
 
 
+@pytest.mark.slow
 def test_optuna_outlives_a_diverged_trial_and_counts_a_repeated_one_once(run, caplog):
     pytest.importorskip("optuna")
     search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "trainer.lr=choice(1e30,0.1)")

@@ -50,6 +50,7 @@ def test_a_signal_checkpoints_and_the_rerun_does_only_the_rest(
     assert [epoch for _, epoch in trained] == ([28, 0] if stage == 1 else [28])
 
 
+@pytest.mark.slow
 def test_learnt_projections_and_minibatches_resume_exactly(runs, once):
     overrides = (*GUIDED, "trainer.batch_size=32")
     expected = (runs / "whole").train(*overrides).members
@@ -165,6 +166,7 @@ def test_a_full_disk_loses_no_result(run, whole, trained, monkeypatch, capsys):
     assert [member.dim for member in trained[0][0]] == [5, 9, 14]
 
 
+@pytest.mark.slow
 def test_failed_jobs_are_all_listed_and_the_rest_can_be_averaged(run, monkeypatch, capsys):
     fit = Fit.run
 

@@ -44,6 +44,7 @@ def frame(runs):
         ("survival", RPVBNNSurvival, "concordance", "risk"),
     ],
 )
+@pytest.mark.slow
 def test_a_sweep_trains_fused_averages_and_repeats(
     task, estimator, score, column, frame, run, runs, capsys
 ):

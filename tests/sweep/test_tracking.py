@@ -43,6 +43,7 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.slow
 def test_an_offline_run_records_the_sweep(run, spawn):
     process = spawn(run, "logger=wandb", "logger.tags=[small]")
     process.join()

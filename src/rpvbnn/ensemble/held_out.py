@@ -78,7 +78,9 @@ def _log_prior(candidates: Sequence[Member], targets: Targets) -> NDArray[np.flo
     sizes = Counter(candidate.kind for candidate in candidates)
     families = [candidate.family for candidate in candidates]
     prior = -np.log([sizes[candidate.kind] for candidate in candidates])
-    prior += np.log(targets.likelihood.ridge_odds) * np.isin(families, RIDGES)
+    # Strong shrinkage pays only where there are many directions, and so not in a small panel.
+    odds = np.minimum(targets.likelihood.ridge_odds, [candidate.dim for candidate in candidates])
+    prior += np.log(odds) * np.isin(families, RIDGES)
     return prior + np.log(_PORTABLE_ODDS) * targets.by_cohort * np.isin(families, PORTABLE)
 
 

@@ -27,8 +27,8 @@ class Likelihood(ABC):
     relative: ClassVar[bool] = False  # whether only the differences between rows' outputs matter
     # An average of calibrated members is too timid, so each one's scale is raised by this.
     sharpening: ClassVar[float] = 1.0
-    # Where rows say little, linear members' inputs are shrunk further, and ridge's odds are raised.
-    linear_gain: ClassVar[float] = 1.0
+    # Where rows say little, the ridge families' inputs are shrunk further, and their odds raised.
+    ridge_gain: ClassVar[float] = 1.0
     ridge_odds: ClassVar[float] = 1.0
     outputs: int  # the width of the network's last layer
 

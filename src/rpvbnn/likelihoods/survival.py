@@ -31,7 +31,7 @@ class Survival(ScalarLikelihood):
     headline = "concordance"
     relative = True
     # Censored times are too noisy for held-out rows to tell the candidates apart on their own.
-    linear_gain, ridge_odds = 0.35, 20.0
+    ridge_gain, ridge_odds = 0.35, 20.0
 
     times: NDArray[np.float64]  # (times,): of the training rows' events, and the end of follow-up
     clock: NDArray[np.float64]  # (times,): the cumulative hazard of all rows together

@@ -82,5 +82,5 @@ def make_projection(
     energy = float(basis.variance[:dim].sum())
     gain = (dim / energy) ** 0.5 if energy > 1e-12 else 1.0
     if (shrinkage := LEARNT[family].linear_gain) is not None:
-        gain *= shrinkage * guide.likelihood.linear_gain
+        gain *= shrinkage * (guide.likelihood.ridge_gain if family in RIDGES else 1)
     return BasisProjection(basis, dim, gain)
