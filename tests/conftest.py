@@ -1,6 +1,18 @@
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("sampled") and not item.get_closest_marker("slow"):
+            if seen[item.function] % 3:
+                item.add_marker("slow")
+            seen[item.function] += 1
 
 
 @pytest.fixture

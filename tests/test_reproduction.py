@@ -28,6 +28,7 @@ def shifted(rows, features):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.sampled
 def test_every_experiment_changes_the_config_and_has_valid_settings(name):
     config = compose_config(
         [f"experiment=[simulate4,{name}]" if name == "published_region" else f"experiment={name}"]

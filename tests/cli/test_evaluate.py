@@ -25,6 +25,7 @@ def test_compares_all_contenders(rpvbnn, fitted):
     assert "TP53" in report
 
 
+@pytest.mark.slow
 def test_noise_measured_again_is_no_signal_with_or_without_its_subjects(rpvbnn):
     rng = np.random.default_rng(0)
     patients = np.repeat(np.arange(40), 4)
@@ -62,6 +63,7 @@ def test_batches_are_left_out_in_turn(rpvbnn, tumours):
         (["--time=y", "--event=seen"], "concordance", "Ridge Cox"),
     ],
 )
+@pytest.mark.sampled
 def test_numbers_and_survival_beside_their_covariates(rpvbnn, tumours, flags, score, title):
     frame = tumours(rows=120).drop(columns="diagnosis")
     frame = frame.assign(y=12 - frame.TP53 + frame.G2 / 3)

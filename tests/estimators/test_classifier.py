@@ -42,6 +42,7 @@ def model():
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # y = inf, in scikit-learn
 @parametrize_with_checks([small()])
+@pytest.mark.sampled
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

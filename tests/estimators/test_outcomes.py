@@ -35,6 +35,7 @@ def fitted():
 
 
 @parametrize_with_checks([small(RPVBNNRegressor)])
+@pytest.mark.sampled
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

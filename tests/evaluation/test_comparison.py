@@ -56,6 +56,7 @@ def test_a_difference_is_that_of_the_means_and_the_covariates_stand_alone():
     assert found.intervals.estimate["rmse"] == pytest.approx(means["lasso"])
 
 
+@pytest.mark.slow
 def test_each_cohort_is_left_out_alone_and_aligned(monkeypatch):
     plain, cohort = table(90, 4, 3), np.repeat(np.arange(3), 30)
     x = plain.features + np.array([0, 0, 12])[cohort, None]

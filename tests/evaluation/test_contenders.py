@@ -66,6 +66,7 @@ def test_tuning_recovers_true_probabilities_and_shrinks_noise(name):
 
 @pytest.mark.parametrize("name", BASELINES["classification"])
 @pytest.mark.parametrize("features", [6, 60])
+@pytest.mark.sampled
 def test_baselines_cope_with_text_gaps_and_a_lone_class(name, features):
     def messy(data):
         frame = pd.DataFrame(data.features).add_prefix("g")

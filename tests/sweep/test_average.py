@@ -67,6 +67,7 @@ def test_sweeps_that_differ_are_not_merged(change, message, runs, whole):
     assert not (runs.folder / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_of_groups_and_one_of_its_groups_can_be_averaged(run, monkeypatch):
     run.train("seed=0,1", "projection.dim=3")
     monkeypatch.chdir(run.folder)

@@ -150,6 +150,7 @@ def test_a_launcher_that_is_not_installed_names_its_extra(monkeypatch):
         ("seed=${nowhere}", "nowhere"),
     ],
 )
+@pytest.mark.sampled
 def test_bad_input_fails_in_a_line_and_leaves_nothing(arguments, message, runs, capsys):
     with pytest.raises(SystemExit) as stop:
         main(arguments.split())

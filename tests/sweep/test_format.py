@@ -40,6 +40,7 @@ def assert_as_released(run):
     surface.assert_same_members(run.folder, RELEASE / "guided")
 
 
+@pytest.mark.slow
 def test_the_first_releases_command_goes_on_with_the_stored_settings(run, resume, caplog):
     for _ in range(2):  # the second finds the folder in today's format
         caplog.clear()

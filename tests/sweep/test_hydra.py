@@ -34,6 +34,7 @@ def slow(*overrides):
     ],
     ids=" ".join,
 )
+@pytest.mark.sampled
 def test_any_sweeper_and_launcher_agree_and_a_callback_hears_of_every_job(
     overrides, run, whole, spawn
 ):
@@ -53,6 +54,7 @@ def test_any_sweeper_and_launcher_agree_and_a_callback_hears_of_every_job(
     np.testing.assert_allclose(ended, sorted(zip(run.members.dim, run.members.elbo, strict=True)))
 
 
+@pytest.mark.slow
 def test_hydras_sweeper_keeps_groups_apart(run, whole):
     run.train("hydra/sweeper=basic", "hydra/launcher=basic", "seed=0,1", "projection.dim=5")
     assert (run / "seed=0").members.elbo[0] == whole.members.elbo[1]

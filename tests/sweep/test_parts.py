@@ -38,6 +38,7 @@ def stock(whole):
 
 
 @pytest.mark.parametrize("override", PARTS)
+@pytest.mark.sampled
 def test_a_part_changes_the_fit(override, run, stock, caplog):
     run.train(*SHORT, override)
     assert (np.abs(run.members.elbo / stock.members.elbo - 1) > ROUNDING).all()

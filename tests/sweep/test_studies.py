@@ -53,6 +53,7 @@ def test_a_study_has_a_row_for_each_setting_and_repeats_exactly(runs, capsys):
     assert "The scores are identical" in printed
 
 
+@pytest.mark.slow
 def test_test_rows_change_no_validation_score_and_no_choice(runs):
     rng, labels = np.random.default_rng(0), np.arange(80) % 2
     x = rng.normal(size=(80, 6)) + labels[:, None]
@@ -193,6 +194,7 @@ def test_elbos_that_are_still_rising_are_named(epochs, rising, runs, capsys):
     assert any("favours small dimensions" in text for text in run.summary["warnings"]) == rising
 
 
+@pytest.mark.slow
 def test_tied_leaders_are_named_on_the_terminal_and_in_the_report(whole, tmp_path, capsys):
     noisy = (
         "projection.dim=1",

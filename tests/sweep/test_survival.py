@@ -90,6 +90,7 @@ def test_a_finished_sweep_trains_nothing_again(copied, whole, trained):
         ("seed=0,1", "over one group, and this one is over seed=0, seed=1"),
     ],
 )
+@pytest.mark.sampled
 def test_another_sweep_is_refused(change, message, copied):
     before = {path: path.read_bytes() for path in copied.folder.rglob("*.*")}
     with pytest.raises(InputError, match=message):
@@ -97,6 +98,7 @@ def test_another_sweep_is_refused(change, message, copied):
     assert {path: path.read_bytes() for path in copied.folder.rglob("*.*")} == before
 
 
+@pytest.mark.slow
 def test_changed_data_is_refused_and_moved_data_is_not(run, tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 4)), columns=list("abcd"))
     frame.assign(y=["u", "v"] * 15).to_csv("t.csv", index=False)
@@ -148,6 +150,7 @@ def test_a_damaged_result_is_never_averaged_and_is_trained_again(damage, copied,
     assert [members[0].stage for members, _ in trained] == [1]
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_no_result(run, whole, trained, monkeypatch, capsys):
     write = store.write_file
 

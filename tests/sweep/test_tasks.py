@@ -66,6 +66,7 @@ def test_a_sweep_trains_fused_averages_and_repeats(
     assert "scores are identical" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_study_of_a_number_is_judged_by_its_error_and_chance_is_said(frame, run, capsys):
     frame.assign(y=frame.y.to_numpy()[::-1]).to_csv("t.csv")
     run.train(

@@ -159,6 +159,7 @@ def test_wandbs_variables_hold_and_sweeps_in_one_process_do_not_merge(runs, spaw
 @pytest.mark.parametrize(
     "engine", ["trainer.engine=auto", "trainer.engine=autograd", "+trainer.min_epochs=1"]
 )
+@pytest.mark.sampled
 def test_any_logger_hears_each_member_on_any_engine(engine, run):
     own = ("+logger._target_=tests.parts.Notebook", "+logger.path=notes")
     short = (

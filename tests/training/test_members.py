@@ -50,6 +50,7 @@ def test_the_memory_budget_cuts_stacks_and_changes_nothing(make_problem):
 @pytest.mark.parametrize("epoch", [3, 6])
 @pytest.mark.parametrize("first", ["auto", "autograd"])
 @pytest.mark.parametrize("then", ["auto", "autograd"])
+@pytest.mark.sampled
 def test_a_fit_resumed_on_any_engine_ends_where_the_whole_one_does(
     make_problem, epoch, first, then
 ):

@@ -129,6 +129,7 @@ STOCK = {
 
 
 @pytest.mark.parametrize("case", STOCK)
+@pytest.mark.sampled
 def test_a_checkpoint_rebuilds_stock_parts_without_running_code(case, tmp_path):
     member = ProjectionModule(6, 3, **STOCK[case])
     fit(member).save_checkpoint(path := tmp_path / "member.ckpt")
