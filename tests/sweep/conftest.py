@@ -30,6 +30,8 @@ if isolated:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
 os.dup2(descriptor, 1), os.dup2(descriptor, 2)
+# A launcher's own interpreters import the tests' callbacks.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
 exec(prelude)
 from rpvbnn.sweep.main import main
 try:
@@ -120,6 +122,7 @@ def spawn(can_isolate):
     def start(run, *overrides, prelude=""):
         names = {"argv": run.argv(*overrides), "prelude": prelude, "isolated": can_isolate}
         names["log"] = str(run.folder.with_suffix(".log"))
+        names["root"] = str(Path(__file__).parents[2])
         started.append(context.Process(target=exec, args=(CHILD, names)))
         started[-1].start()
         return started[-1]

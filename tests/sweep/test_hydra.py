@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,8 +38,7 @@ def test_any_sweeper_and_launcher_agree_and_a_callback_hears_of_every_job(
     overrides, run, whole, spawn
 ):
     if any(name in "".join(overrides) for name in ("joblib", "submitit", "ray")):
-        root = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
-        process = spawn(run, *overrides, *SPY, prelude=f"os.environ['PYTHONPATH'] = {root!r}")
+        process = spawn(run, *overrides, *SPY)
         process.join()
         assert process.exitcode == 0, run.folder.with_suffix(".log").read_text()
     else:
