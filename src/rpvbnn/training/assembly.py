@@ -26,7 +26,7 @@ from rpvbnn.training.problem import Problem
 _NEGLIGIBLE_WEIGHT = 1e-4
 _STABILITY_TEAMS = 5
 _STABILITY_NEGLIGIBLE_WEIGHT = 0.2
-_SIGNAL_ODDS = 20
+_SIGNAL_ODDS = 50
 
 Loader = Callable[[Member], FittedMember]
 
@@ -109,10 +109,10 @@ def _components(stage: WeightedStage, load: Loader, negligible: float) -> dict[M
 
 
 def _beats_a_guess(held_out: HeldOut, targets: Targets) -> bool:
-    """Whether the held-out labels are 20 times likelier than without any feature.
+    """Whether the held-out labels are 50 times likelier than without any feature.
 
-    Without a signal the expected likelihood ratio is about 1, so by Markov's inequality it seldom
-    gets that far.
+    For independent predictions, Markov's inequality would let noise reach 20 in at most one try of
+    20. The folds share their training rows, which lengthens the tail, so the bar is higher.
     """
     likelihood, weights = targets.likelihood, targets.scoring_weights
     raw = torch.zeros(len(targets.labels), likelihood.outputs, dtype=torch.float64)
