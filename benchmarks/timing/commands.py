@@ -13,6 +13,7 @@ RPVBNN = Path(sys.executable).with_name("rpvbnn")
 def run(*command: str | Path, source: Path = ROOT) -> float:
     """Wall seconds from start to exit, with the package taken from the checkout `source`."""
     variables = os.environ | {"PYTHONPATH": str(source / "src")}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     start = time.perf_counter()
     done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     if done.returncode:

@@ -14,7 +14,7 @@ from rpvbnn.threads import map_in_threads
 
 LEAST_BATCH = 10  # fewer rows cannot tell their batch from themselves
 VIEW_ROWS = 512
-_CELLS_IN_CACHE = 1 << 17
+_CELLS_IN_CACHE = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The weighted average of members, on rows that have been prepared for them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -45,11 +45,11 @@ class Mixture:
             for c in components
         }
 
-    def __call__(self, rows: Mapping[int, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    def __call__(self, rows: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The predictive, and its total and aleatoric uncertainty. `rows` are by preparation."""
         likelihood = self._likelihood
-        mean_outputs = mixture = aleatoric = next(iter(rows.values())).new_zeros(())
-        for preparation, x in rows.items():
+        mean_outputs = mixture = aleatoric = torch.zeros((), dtype=torch.float64)
+        for preparation, x in enumerate(rows):
             own = [c for c in self._networks if c.preparation == preparation]
             for c, inputs in zip(
                 own, project_all((c.fitted.projection for c in own), x), strict=True

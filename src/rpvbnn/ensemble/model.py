@@ -1,6 +1,6 @@
 """The averaged model: everything needed to predict, and what the fit found."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, cast
@@ -13,7 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from rpvbnn.data.batches import check_batches
-from rpvbnn.data.blocks import Matrix, row_blocks
+from rpvbnn.data.blocks import Matrix
 from rpvbnn.data.dataset import Features, numbered
 from rpvbnn.data.inputs import Inputs
 from rpvbnn.data.preparation import Preparation, large_batches
@@ -27,7 +27,8 @@ from rpvbnn.likelihoods import Categorical, Likelihood
 from rpvbnn.nn.architecture import Architecture
 from rpvbnn.settings import Settings
 
-_CELLS_AT_ONCE = 1 << 22
+# Each piece draws every member's weights anew, so a piece should be long.
+_CELLS_AT_ONCE, _ROWS_AT_ONCE = 1 << 24, 1 << 13
 _SECONDS_WITHOUT_A_BAR = 5
 
 
@@ -138,10 +139,11 @@ class Ensemble:
         return Prediction(predictive, total, np.minimum(aleatoric, total), rows.is_aligned)
 
     def pieces(
-        self, rows: Rows, device: torch.device
-    ) -> Iterator[tuple["Ensemble", Mixture, NDArray[np.int64], dict[int, Tensor]]]:
-        """A few rows at a time: their model, its mixture, their places, and them prepared."""
+        self, rows: Rows, device: torch.device, cells: int = _CELLS_AT_ONCE
+    ) -> Iterator[tuple["Ensemble", Mixture, NDArray[np.int64], Iterator[Tensor]]]:
+        """Some rows at a time: their model, its mixture, their places, and them in each view."""
         alone = np.flatnonzero(~rows.is_aligned)
+        step = min(max(cells // rows.x.shape[1], 1), _ROWS_AT_ONCE)
         for places in [alone] * bool(len(alone)) + list(rows.aligned):
             model = self if places is alone else self.for_batches or self
             preparations, settings = model.preparations, model.settings
@@ -150,17 +152,10 @@ class Ensemble:
                 preparations = tuple(p.aligned(batch, settings.preprocess) for p in preparations)
             rule = settings.averaging.rule
             mixture = Mixture(model.components, model.architecture, model.likelihood, rule, device)
-            for block in row_blocks(
-                np.broadcast_to(0.0, (len(places), rows.x.shape[1])), _CELLS_AT_ONCE
-            ):
-                x = rows.x[places[block]]
-                prepared = (torch.from_numpy(p.apply(x, np.float64)) for p in preparations)
-                yield (
-                    model,
-                    mixture,
-                    places[block],
-                    {i: t.to(device) for i, t in enumerate(prepared)},
-                )
+            for start in range(0, len(places), step):
+                some = places[start : start + step]
+                x = rows.x[some if rows.aligned else slice(start, start + step)]  # spares a copy
+                yield model, mixture, some, _prepared(preparations, x, device)
 
     def each(self, prediction: Prediction, of: Callable[[Self, Any], NDArray[Any]]) -> NDArray[Any]:
         """`of(model, predictive)` for every row, from the model that predicted that row."""
@@ -179,3 +174,9 @@ class Ensemble:
         return (
             features.iloc[:, places] if isinstance(features, pd.DataFrame) else features[:, places]
         )
+
+
+def _prepared(
+    preparations: Sequence[Preparation], x: Matrix, device: torch.device
+) -> Iterator[Tensor]:
+    return (torch.from_numpy(p.apply(x, np.float64)).to(device) for p in preparations)

@@ -1,5 +1,6 @@
 """The networks that the engines cover, and where their weights lie in a flat vector."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
@@ -74,13 +75,16 @@ class Layout:
     def size(self, dim: int) -> int:
         return self.layers(dim)[0].stop
 
-    def initial(self, dim: int, seed: int, rho: float) -> Posterior:
-        """That of `network(dim, seed=seed, init_rho=rho)`, without the time to build it."""
-        scale = np.full(self.size(dim), INITIAL_BIAS_STD)
-        for layer in self.layers(dim):
-            scale[layer.start + layer.outputs : layer.stop] = layer.inputs**-0.5
-        mu = (initial_noise(seed, len(scale)).numpy() * scale).astype(np.float32)
-        return Posterior(dim, seed, mu, np.full_like(mu, rho))
+    def initial(self, dims: Sequence[int], seeds: Sequence[int], rho: float) -> list[Posterior]:
+        """Each that of `network(dim, seed=seed, init_rho=rho)`, without the time to build it."""
+        posteriors, noise = [], initial_noise(seeds, self.size(max(dims))).numpy()
+        for dim, seed, own in zip(dims, seeds, noise, strict=True):
+            scale = np.full(self.size(dim), INITIAL_BIAS_STD)
+            for layer in self.layers(dim):
+                scale[layer.start + layer.outputs : layer.stop] = layer.inputs**-0.5
+            mu = (own[: len(scale)] * scale).astype(np.float32)
+            posteriors.append(Posterior(dim, seed, mu, np.full_like(mu, rho)))
+        return posteriors
 
     def prior_std(self, dim: int) -> NDArray[np.float64]:
         """Shape (size,)."""

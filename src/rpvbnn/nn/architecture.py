@@ -16,8 +16,8 @@ from rpvbnn.nn.posterior import Posterior
 from rpvbnn.nn.priors import GaussianPrior, as_prior
 from rpvbnn.settings import ModelSettings
 
-_ACTIVATIONS_AT_ONCE = 1 << 21
-_WIDTH_OF_OTHERS = 1024
+_ACTIVATIONS_AT_ONCE = 1 << 20
+_WIDTH_OF_OTHERS = 512
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class BayesMLP(nn.Module):
     def _draw_means(self, seed: int) -> None:
         """From the counter-based noise, which unlike PyTorch's is the same in every version."""
         means = [mu for layer in bayes_layers(self) for mu, _ in layer.posteriors()]
-        noise = initial_noise(seed, sum(map(torch.numel, means)))
+        noise = initial_noise([seed], sum(map(torch.numel, means)))[0]
         for mu, own in zip(means, unflatten(noise, [mu.shape for mu in means]), strict=True):
             mu.copy_(own * (INITIAL_BIAS_STD if mu.dim() == 1 else len(mu) ** -0.5))
 

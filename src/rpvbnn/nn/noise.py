@@ -6,7 +6,7 @@ function; the CPU and GPU kernels repeat it and are tested against it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -36,10 +36,10 @@ def standard_normal(seeds: Tensor, draws: range, size: int, dtype: torch.dtype) 
     return radius.log_().mul_(-2).sqrt_().mul_(angle.mul_(math.pi).sin_())
 
 
-def initial_noise(seed: int, size: int) -> Tensor:
-    """That of a network's initial means. Shape (size,), in float64."""
-    seeds, draw = torch.tensor([seed], dtype=torch.int32), range(INITIAL_DRAW, INITIAL_DRAW + 1)
-    return standard_normal(seeds, draw, size, torch.float64)[0, 0]
+def initial_noise(seeds: Sequence[int], size: int) -> Tensor:
+    """That of networks' initial means. Shape (members, size), in float64."""
+    draw = range(INITIAL_DRAW, INITIAL_DRAW + 1)
+    return standard_normal(torch.tensor(seeds, dtype=torch.int32), draw, size, torch.float64)[0]
 
 
 def _mix(x: Tensor) -> Tensor:

@@ -100,11 +100,12 @@ def _fits(
     lightning: bool,
 ) -> Iterable[Fit]:
     if is_stock(problem) and not (lightning or resume or problem.validation):
-        architecture, initial = problem.architecture(members[0]), []
+        architecture = problem.architecture(members[0])
         layout, rho = Layout.of(architecture.build(1, 0)), architecture.model.init_rho
-        for member in members:
-            projection, seed = problem.projection(member), member.seed(problem.settings.seed)
-            initial.append(FittedMember(projection, layout.initial(projection.dim, seed, rho)))
+        projections = [problem.projection(member) for member in members]
+        seeds = [member.seed(problem.settings.seed) for member in members]
+        posteriors = layout.initial([one.dim for one in projections], seeds, rho)
+        initial = list(map(FittedMember, projections, posteriors))
         with contextlib.suppress(Exception):  # `module_fits` meets it again, and falls back
             return [FusedFit(problem, members, initial, layout)]
     from rpvbnn.training.modular import module_fits
