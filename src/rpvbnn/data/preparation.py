@@ -41,8 +41,11 @@ class Preparation:
         )
         return cls(view, measured, scaler), out
 
-    def apply(self, x: Matrix, dtype: DTypeLike) -> NDArray[np.floating]:
-        out = np.empty((x.shape[0], len(self.scaler.columns)), dtype=dtype)
+    def apply(
+        self, x: Matrix, dtype: DTypeLike, room: NDArray[np.floating] | None = None
+    ) -> NDArray[np.floating]:
+        """The result lies at the start of `room`, if that is given."""
+        out: NDArray[np.floating] = np.ndarray((x.shape[0], len(self.scaler.columns)), dtype, room)
 
         def fill(block: slice) -> None:
             viewed = _through(self.view, self.measured, dense(x[block]))

@@ -21,7 +21,7 @@ def explain(model: Ensemble, rows: Rows) -> tuple[NDArray[np.float64], NDArray[n
     points, weights = np.polynomial.legendre.leggauss(_POINTS)
     with torch.inference_mode(False), torch.enable_grad():
         for own, mixture, places, views in model.pieces(rows, torch.device("cpu"), _CELLS_AT_ONCE):
-            prepared = list(views)
+            prepared = [x.clone() for x in views]
             at, explained = mixture(prepared)[0], own.likelihood.explained
             totals = torch.zeros(len(places), len(schema.names), dtype=torch.float64)
             for point, weight in zip(((points + 1) / 2).tolist(), weights / 2, strict=True):

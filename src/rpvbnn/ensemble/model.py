@@ -141,9 +141,13 @@ class Ensemble:
     def pieces(
         self, rows: Rows, device: torch.device, cells: int = _CELLS_AT_ONCE
     ) -> Iterator[tuple["Ensemble", Mixture, NDArray[np.int64], Iterator[Tensor]]]:
-        """Some rows at a time: their model, its mixture, their places, and them in each view."""
+        """Some rows at a time: their model, its mixture, their places, and them in each view.
+
+        A view's rows are overwritten by the next: fresh memory costs as much as the scaling.
+        """
         alone = np.flatnonzero(~rows.is_aligned)
         step = min(max(cells // rows.x.shape[1], 1), _ROWS_AT_ONCE)
+        room = np.empty((min(step, rows.x.shape[0]), rows.x.shape[1]))
         for places in [alone] * bool(len(alone)) + list(rows.aligned):
             model = self if places is alone else self.for_batches or self
             preparations, settings = model.preparations, model.settings
@@ -155,7 +159,7 @@ class Ensemble:
             for start in range(0, len(places), step):
                 some = places[start : start + step]
                 x = rows.x[some if rows.aligned else slice(start, start + step)]  # spares a copy
-                yield model, mixture, some, _prepared(preparations, x, device)
+                yield model, mixture, some, _prepared(preparations, x, room, device)
 
     def each(self, prediction: Prediction, of: Callable[[Self, Any], NDArray[Any]]) -> NDArray[Any]:
         """`of(model, predictive)` for every row, from the model that predicted that row."""
@@ -177,6 +181,6 @@ class Ensemble:
 
 
 def _prepared(
-    preparations: Sequence[Preparation], x: Matrix, device: torch.device
+    preparations: Sequence[Preparation], x: Matrix, room: NDArray[np.float64], device: torch.device
 ) -> Iterator[Tensor]:
-    return (torch.from_numpy(p.apply(x, np.float64)).to(device) for p in preparations)
+    return (torch.from_numpy(p.apply(x, np.float64, room)).to(device) for p in preparations)

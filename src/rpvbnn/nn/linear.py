@@ -98,7 +98,7 @@ class BayesLinear(nn.Module):
             for index, (mu, rho) in enumerate(posteriors)
         )
         out = x @ weight
-        return out + (bias[0] if weight.dim() == 2 else bias[0].unsqueeze(-2)) if bias else out
+        return out.add_(bias[0] if weight.dim() == 2 else bias[0].unsqueeze(-2)) if bias else out
 
     def kl(self) -> Tensor:
         """KL(posterior ‖ prior) in nats: a scalar, or (members,).
