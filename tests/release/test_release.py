@@ -48,7 +48,6 @@ def test_config_keys_and_their_defaults():
 
 
 @pytest.mark.parametrize("choice", RECORD["choices"])
-@pytest.mark.sampled
 def test_config_choices(choice):
     old, new = dict(RECORD["choices"][choice]), surface.config(choice)
     if old.get("projection.families") == FAMILIES:
@@ -90,7 +89,6 @@ def test_its_model_predicts_the_same(name):
 
 @pytest.mark.parametrize("name", SWEEPS)
 @pytest.mark.parametrize("action", ["average", "resume"])
-@pytest.mark.sampled
 def test_its_sweep_folder_averages_and_resumes(name, action, tmp_path):
     folder = shutil.copytree(RELEASE / name, tmp_path / "sweep")
     (folder / "members.csv").unlink()
@@ -108,7 +106,6 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in RECORD["blocks"] if blocks(page, "python")])
-@pytest.mark.sampled
 def test_the_python_in_its_docs(page, desk):
     assert run_python(blocks(page, "python"))["model"].signal_found_
 
