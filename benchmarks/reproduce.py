@@ -40,21 +40,24 @@ def main(argv: Sequence[str] | None = None) -> None:
     if "sensitivity" in args.only:
         note = "`method=paper` on Simulate IV with a fifth of the training rows for validation; "
         note += "the mean ± standard deviation over the splits."
+        note += _changes(size.studies, "The sweeps ran")
         parts.append(tables.sensitivity(studies.sensitivity(args.trials, size.studies), note))
     parts += [f"![{file}]({file})" for file in draw_figures(outcomes, args.trials, args.out)]
     write_file(args.out / "tables.md", "\n\n".join(parts) + "\n")
     print(*parts, f"The tables and figures are in {args.out}.", sep="\n\n")
 
 
-def _performance(outcomes: Mapping[str, Outcome], size: Size) -> list[str]:
-    def changes(overrides: Sequence[str], what: str) -> str:
-        return f" {what} with `{' '.join(overrides)}`." if overrides else ""
+def _changes(overrides: Sequence[str], what: str) -> str:
+    return f" {what} with `{' '.join(overrides)}`." if overrides else ""
 
+
+def _performance(outcomes: Mapping[str, Outcome], size: Size) -> list[str]:
     split = f"Percent, mean ± standard deviation; stratified 70/30 splits: {size.splits}."
-    split += changes(size.tables, "The networks ran")
+    split += _changes(size.tables, "The networks ran")
     single = "Percent, on the standard split. Paper is `experiment=[NAME,protocol]`, "
     single += "and guided `experiment=guided_images`."
-    single += changes(size.images, "VBNN and paper ran") + changes(size.guided_images, "Guided ran")
+    single += _changes(size.images, "VBNN and paper ran")
+    single += _changes(size.guided_images, "Guided ran")
     layout = (
         ("Table II: simulated data", split, SIMULATED, "auc"),
         ("Table III: biological data", split, BIOLOGICAL, "auc"),

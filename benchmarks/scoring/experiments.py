@@ -35,7 +35,8 @@ TWO_CORES = Size(
         "averaging.refit_members=2",
         "averaging.refit_hidden=32",
         "elbo.max_samples=16",
-    )
+    ),
+    studies=("averaging.refit_members=16",),
 )
 QUICK = Size(
     splits=1,
