@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rpvbnn.data.blocks import Matrix, dense, row_blocks
 from rpvbnn.data.preparation import Preparation, only
 from rpvbnn.data.sketch import CLIP, SETTINGS
+from rpvbnn.threads import map_in_threads
 
 EMPTY, MISSING = "empty", "mostly missing"
 SCALE, UNLIKE = "another scale or unit", "unlike any training sample"
@@ -53,14 +54,20 @@ class Reference:
         sizes = np.sum(totals, axis=0) / len(some)
         levels = np.vstack([_levels(only(dense(x[b]), measured), sizes) for b in blocks])
         distances = np.empty((len(z), 2))
-        for fold in np.unique(folds):
+
+        def measure(fold: int) -> None:
             seen = z[folds != fold]
             deviation = np.where(seen.std(0) > 1e-6, seen.std(0), np.inf)
             own = ((z - seen.mean(0)) / deviation).clip(-CLIP, CLIP)
             distances[folds == fold] = _distances(
                 own[folds == fold], _principal(own[folds != fold])
             )
-        return cls(preparation, sizes, _principal(z), np.hstack([levels, distances]))
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of a table that is constant
+            map_in_threads(measure, np.unique(folds).tolist())
+            [components] = map_in_threads(_principal, [z])  # for its single-threaded BLAS
+        return cls(preparation, sizes, components, np.hstack([levels, distances]))
 
     def reasons(self, x: Matrix, aligned: Sequence[NDArray[np.int64]] = ()) -> NDArray[np.object_]:
         """Why each row is unusual, or "". The rows of an aligned batch are judged by that batch."""
@@ -159,6 +166,4 @@ def _principal(z: NDArray[np.floating]) -> NDArray[np.float32]:
 
     if (count := min(_COMPONENTS, len(z) // 4, z.shape[1] // 4)) == 0:
         return np.empty((0, z.shape[1]), dtype=np.float32)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a table that is constant
-        return randomized_svd(z, count, n_iter=2, random_state=0)[2].astype(np.float32)
+    return randomized_svd(z, count, n_iter=2, random_state=0)[2].astype(np.float32)
