@@ -37,8 +37,10 @@ example:
 def program(*command: str) -> None:
     """The entry point of a process of our own."""
     # Collecting over the imports' many objects would cost seconds, and again at exit.
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000, 100)
     atexit.register(gc.freeze)
+    # A kernel's thread would wait 5 ms for the GIL after each call while a logger is at work.
+    sys.setswitchinterval(2e-4)
     sys.exit(main([*command, *sys.argv[1:]]))
 
 
