@@ -43,6 +43,7 @@ class FeedLogger(Logger):
     def __init__(self, ticket: Ticket, members: Sequence[Member]) -> None:
         super().__init__()
         self._ticket, self._members, self._epoch = ticket, members, 0
+        self._fields = [astuple(member) for member in members]
 
     # Lightning puts a member's own files, such as ModelCheckpoint's, in save_dir/name/version.
     @property
@@ -74,7 +75,7 @@ class FeedLogger(Logger):
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         self._epoch = int(metrics.get("epoch", self._epoch - 1)) + 1
         record = {
-            "members": [astuple(member) for member in self._members],
+            "members": self._fields,
             "among": self._ticket.among,
             "epoch": self._epoch,
             "values": {
