@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for name in args.only
         if name not in ("first_columns", "sensitivity")
     }
-    parts = [tables.regions(outcomes.values()), *_performance(outcomes, size)]
+    parts = [tables.regions(outcomes.values()), *_performance(outcomes, size)] if outcomes else []
     if "first_columns" in args.only:
         parts.append(tables.first_columns(experiments.run_first_columns(trials, size)))
     if "sensitivity" in args.only:
