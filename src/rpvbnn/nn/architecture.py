@@ -69,7 +69,7 @@ def build_network(
     else:
         with seeded(seed):
             network = parts.call(make, dim, outputs, **offers)
-        handed_over = "prior" in parts.open_parameters(make)
+        handed_over = prior is not None and "prior" in parts.open_parameters(make)
     if not isinstance(network, nn.Module):
         raise InputError(f"A network must be a torch.nn.Module; got {type(network).__name__}.")
     if prior is not None and not handed_over:

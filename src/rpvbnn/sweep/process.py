@@ -1,5 +1,6 @@
 """Changes to the process that libraries force on us, each undone at the end of its block."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,3 +28,18 @@ def environment(**variables: str) -> Iterator[None]:
         for name in variables:
             os.environ.pop(name, None)
         os.environ.update(previous)
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For heavy imports, whose million objects the collector would only find to be alive."""
+    if not gc.isenabled() or gc.get_freeze_count():  # the user has taken charge of it
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # into the oldest generation, without a pass over them
+        gc.enable()

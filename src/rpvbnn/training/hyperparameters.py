@@ -16,6 +16,7 @@ from rpvbnn.parts import TARGET, name_of, with_names
 from rpvbnn.projections.layer import STORED
 
 _OWN = "_own_"  # names a part that only the user can supply
+_signature = cache(inspect.signature)
 
 
 def describe(part: Any) -> Any:
@@ -58,7 +59,7 @@ def restore(key: str, part: Any, *, needed_now: bool = True) -> Any:
 
 def check_handed_on(module: pl.LightningModule, base: type, given: Mapping[str, Any]) -> None:
     """In `hparams`, a subclass's argument displaces the one of that name that `base` was given."""
-    for name, parameter in inspect.signature(base).parameters.items():
+    for name, parameter in _signature(base).parameters.items():
         if name in module.hparams and given[name] not in (module.hparams[name], parameter.default):
             raise InputError(
                 f"{type(module).__name__} takes {name}={module.hparams[name]!r} but hands on "

@@ -117,7 +117,8 @@ class ProjectionModule(VariationalModule):
             self.hparams["classes"], likelihood = len(self.likelihood.classes), None
         given = (projection, network, prior, optimizer, scheduler, likelihood)
         self._parts = dict(zip(_PARTS, map(describe, given), strict=True))
-        self._network_as_built = describe(self.network)
+        same = network is self.network
+        self._network_as_built = self._parts["network"] if same else describe(self.network)
         self.hparams.update(self._parts)
 
     @property

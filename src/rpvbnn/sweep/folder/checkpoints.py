@@ -13,7 +13,7 @@ from rpvbnn.training.fits.base import Fit, Observer
 
 log = logging.getLogger(__name__)
 
-_LEAST_SECONDS = 2.0
+_LEAST_SECONDS = 4.0
 # Saving takes at most this share of the time, and a long fit need not save more often than this.
 _SHARE = 0.02
 

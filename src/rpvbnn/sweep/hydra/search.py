@@ -16,6 +16,7 @@ from rpvbnn.sweep.hydra.callback import AverageCallback
 from rpvbnn.sweep.hydra.config import current_loader
 from rpvbnn.sweep.hydra.grid import Group, find_groups
 from rpvbnn.sweep.hydra.task import Task
+from rpvbnn.sweep.process import uncollected
 from rpvbnn.sweep.workspace import Workspace, check_group
 
 if TYPE_CHECKING:
@@ -53,12 +54,13 @@ def plan(
     for group in groups.values():
         to_settings(group.config)
 
-    from rpvbnn.sweep import provenance
-    from rpvbnn.sweep.folder.inherited import inherited_sweep
-    from rpvbnn.sweep.folder.manifest import Manifest
-    from rpvbnn.sweep.hydra.placement import runs_elsewhere
-    from rpvbnn.sweep.tracking.choice import chosen_loggers
-    from rpvbnn.training.checks import announce
+    with uncollected():
+        from rpvbnn.sweep import provenance
+        from rpvbnn.sweep.folder.inherited import inherited_sweep
+        from rpvbnn.sweep.folder.manifest import Manifest
+        from rpvbnn.sweep.hydra.placement import runs_elsewhere
+        from rpvbnn.sweep.tracking.choice import chosen_loggers
+        from rpvbnn.training.checks import announce
 
     workspace.head_only = runs_elsewhere(config)
     root, manifests, notes = Path(str(config.hydra.sweep.dir)).expanduser(), {}, []
