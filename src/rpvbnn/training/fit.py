@@ -23,7 +23,8 @@ from rpvbnn.projections.basis import project_all
 from rpvbnn.settings import ElboSettings
 from rpvbnn.training.convergence import CURVE_POINTS, late_rise
 from rpvbnn.training.minibatches import Minibatch, RowTensors
-from rpvbnn.training.problem import Problem, ScaledRows
+from rpvbnn.training.problem import Problem
+from rpvbnn.training.tables import ScaledRows
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl
