@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 from rpvbnn import InputError, RPVBNNClassifier, RPVBNNRegressor, RPVBNNSurvival
 from rpvbnn.data.copies import find_copies
@@ -55,6 +56,19 @@ def test_the_blocks_together_beat_either_and_noise_adds_nothing(model):
     assert (scores.alone_low > 0.6).tolist() == [True, True, False]
     assert (scores.loss_without > 0.02).tolist() == [True, True, False]
     assert scores.importance["noise"] < 0.2
+
+
+def test_evidence_scores_its_blocks_on_held_out_rows():
+    settings = {"preprocess.views": ["raw", "log"], "averaging.search_members": 2}
+    settings |= {"projection.families": ["sketch"], "averaging.refit_members": 2}
+    x = without(X, "protein", X.index >= 110)
+    model = fit(x, Y, method="evidence", settings=settings, max_epochs=150)
+    scores = model.block_scores_
+    assert (scores.alone_low > 0.55).tolist() == [True, True, False]
+    assert (scores.loss_without > 0.02).tolist() == [True, True, False]
+    on_new_rows = roc_auc_score(TRUTH, model.predict_proba(NEW[NAMES["rna"]])[:, 1])
+    assert scores.alone_low["rna"] < on_new_rows < scores.alone_high["rna"]
+    assert model.members_.fold.isna().all()
 
 
 def test_a_block_alone_predicts_as_its_own_table_would(model):

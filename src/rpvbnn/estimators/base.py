@@ -27,7 +27,7 @@ from rpvbnn.io.grid import Column
 from rpvbnn.io.names import is_patient_name
 from rpvbnn.io.notes import Notes
 from rpvbnn.io.subjects import named_subjects
-from rpvbnn.model.block_scores import block_scores
+from rpvbnn.model.blocks import block_table
 from rpvbnn.model.ensemble import Ensemble, Rows
 from rpvbnn.model.storage import load_model, save_model
 from rpvbnn.model.tables import effects_table, explain, held_out_scores
@@ -293,7 +293,7 @@ class RPVBNNEstimator(BaseEstimator):
         self.feature_effects_ = effects_table(ensemble)
         self.signal_found_ = findings.signal_found
         self.held_out_scores_ = held_out_scores(ensemble)
-        self.block_scores_ = block_scores(ensemble)
+        self.block_scores_ = block_table(ensemble)
         self.feature_blocks_ = ensemble.inputs.feature_blocks if ensemble.inputs.blocks else None
         self.members_ = findings.members
         return self

@@ -16,6 +16,8 @@ from rpvbnn.model.fusion import Fusion, pooled
 from rpvbnn.model.unusual import EMPTY
 from rpvbnn.outcomes.base import Outcome, Prediction
 
+SCORE_COLUMNS = ("alone", "alone_low", "alone_high", "loss_without", "loss_low", "loss_high")
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BlockModel(Ensemble):
@@ -26,6 +28,7 @@ class BlockModel(Ensemble):
 
     parts: Mapping[str, Ensemble]  # by the name of their set; that of a single block is its own
     fusion: Fusion
+    scores: Floats | None = None  # (blocks, `SCORE_COLUMNS`), of the outcome's headline score
 
     @cached_property
     def shares(self) -> Floats:
@@ -149,3 +152,17 @@ class BlockModel(Ensemble):
         for _, part, places, own in self.split(rows):
             if len(part.inputs.blocks) == 1:
                 yield next(iter(part.inputs.blocks)), part, places, own
+
+
+def block_table(model: Ensemble) -> pd.DataFrame | None:
+    """Tabulate each block's rows, importance and held-out scores. None without parts."""
+    if not isinstance(model, BlockModel):
+        return None
+    blocks = pd.Index([*model.inputs.blocks], name="block")
+    table = pd.DataFrame(model.scores, blocks, list(SCORE_COLUMNS))
+    importances = pd.Series(model.findings.importances).groupby(model.inputs.feature_blocks).sum()
+    rows = pd.Series(model.fusion.fitted.sum(0), [*model.parts])
+    table.insert(0, "importance", importances)
+    table.insert(0, "rows", rows.reindex(blocks, fill_value=0))
+    table.attrs["score"] = model.outcome.headline
+    return table

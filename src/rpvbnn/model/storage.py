@@ -136,6 +136,7 @@ def _pack_model(model: Ensemble) -> tuple[Record, Arrays]:
             arrays |= prefixed(f"parts/{index}", inner)
         fusion = {k: v for k, v in vars(model.fusion).items() if isinstance(v, np.ndarray)}
         arrays |= prefixed("fusion", fusion)
+        arrays |= {} if model.scores is None else {"blocks/scores": model.scores}
     if model.for_batches is not None:
         record["for_batches"], inner = _pack_model(model.for_batches)
         arrays |= prefixed("for_batches", inner)
@@ -176,7 +177,8 @@ def _unpack_model(record: Record, stored: Arrays, trust: list[Any]) -> Ensemble:
             name: _unpack_model(own, under(f"parts/{index}/", stored), trust)
             for index, (name, own) in enumerate(record["parts"])
         }
-        kind = partial(BlockModel, parts=parts, fusion=Fusion(**arrays["fusion"]))
+        fusion = Fusion(**arrays["fusion"])
+        kind = partial(BlockModel, parts=parts, fusion=fusion, scores=stored.get("blocks/scores"))
     return kind(
         Settings().override(record["settings"]),
         _unpack_outcome(record, arrays.get("held_out")),

@@ -31,9 +31,16 @@ def feature_tests(problem: Problem) -> tuple[Floats, Floats, str]:
 
     A feature is adjusted for the batches and covariates, and a covariate for the batches.
     """
-    inputs = problem.inputs
-    if inputs.blocks and problem.block_set not in inputs.blocks:
+    blocks, name = problem.inputs.blocks, problem.block_set
+    if blocks and name not in blocks:
         return _by_block(problem)
+    if name not in problem.tested:
+        problem.tested[name] = _of_one_assay(problem)
+    return problem.tested[name]
+
+
+def _of_one_assay(problem: Problem) -> tuple[Floats, Floats, str]:
+    inputs = problem.inputs
     design = Design.of(problem.targets, _confounders(problem))
     logged = problem.main_view == "log" or isinstance(problem.condensed[0].view, Logarithms)
     logged = logged or _is_relative(only(some_rows(problem.encoded, VIEW_ROWS), inputs.measured))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from rpvbnn.model.members import Member, MemberResult
 from rpvbnn.model.profile import Profile
 from rpvbnn.model.unusual import Reference
 from rpvbnn.outcomes.base import Choices
+from rpvbnn.pipeline.block_scores import cross_validated
 from rpvbnn.pipeline.fusing import fuse
 from rpvbnn.pipeline.influence import Influence
 from rpvbnn.pipeline.members import components_of, padded, table_of
@@ -78,38 +80,46 @@ def fit_in_memory(problem: Problem, *, progress: bool = False) -> Ensemble:
 def fit_ensemble(problem: Problem, members: Sequence[Member], runner: Runner) -> Ensemble:
     """Fit a model from these members of stage 1. With blocks, fit one for each set, and fuse."""
     models = {}
+    held_out = {}
     for part in problem.parts:
         own = [member for member in members if member.blocks == part.block_set]
-        models[part.block_set] = _fit_part(part, own, runner)
+        train = partial(_train, part, runner)
+        average = method_of(part.settings).fit(part, own, train)
+        if average.held_out is not None:
+            held_out[part.block_set] = average.held_out.predictive
+        elif part is not problem:
+            held_out[part.block_set] = cross_validated(part, average.stages[-1], train)
+        models[part.block_set] = _with_aligned(part, average, runner)
         if part is not problem:
             part.tables.release()
-    return models[""] if "" in models else fuse(problem, models)
+    return models[""] if "" in models else fuse(problem, models, held_out)
 
 
-def _fit_part(problem: Problem, members: Sequence[Member], runner: Runner) -> Ensemble:
-    """Run the method, and with batches run it again on aligned rows."""
-    method = method_of(problem.settings)
+def _train(
+    problem: Problem, runner: Runner, variant: Problem, members: Sequence[Member]
+) -> list[MemberResult]:
+    """Train members on a variant of the problem. This is the `Train` that a method gets."""
+    if variant.settings != problem.variant(variant.name).settings:
+        raise InputError(
+            "method: `train` cannot change the settings, which all members of a run share. "
+            "Pass it the problem that `fit` was given."
+        )
+    place: dict[str, Any] = {"variant": variant.name, "blocks": problem.block_set}
+    results = runner.run([replace(member, **place) for member in members])
+    results = resolve_ties(variant, results, runner.load)
+    return sorted(results, key=lambda result: result.member.order)
 
-    def train(variant: Problem, some: Sequence[Member]) -> list[MemberResult]:
-        if variant.settings != problem.variant(variant.name).settings:
-            raise InputError(
-                "method: `train` cannot change the settings, which all members of a run share. "
-                "Pass it the problem that `fit` was given."
-            )
-        place: dict[str, Any] = {"variant": variant.name, "blocks": problem.block_set}
-        results = runner.run([replace(member, **place) for member in some])
-        results = resolve_ties(variant, results, runner.load)
-        return sorted(results, key=lambda result: result.member.order)
 
-    average = method.fit(problem, members, train)
+def _with_aligned(problem: Problem, average: Average, runner: Runner) -> Ensemble:
+    """Build the model, and with batches run the method again on aligned rows."""
     model = _assemble(problem, average, runner)
     if not problem.aligned_batches:
         return model
     problem.tables.release()
     aligned = problem.variant(ALIGNED)
     finished = [result.member for result in average.stages[0].results]
-    for_batches = _assemble(aligned, method.fit(aligned, finished, train), runner)
-    return replace(model, for_batches=for_batches)
+    again = method_of(problem.settings).fit(aligned, finished, partial(_train, problem, runner))
+    return replace(model, for_batches=_assemble(aligned, again, runner))
 
 
 def _assemble(problem: Problem, average: Average, runner: Runner) -> Ensemble:

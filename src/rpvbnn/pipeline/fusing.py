@@ -1,28 +1,39 @@
 """Joins the models of a table's sets of blocks into one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from rpvbnn.arrays import Floats
+from rpvbnn.arrays import Floats, Mask
 from rpvbnn.methods import features_add
 from rpvbnn.model.blocks import BlockModel
 from rpvbnn.model.ensemble import Ensemble, Rows
 from rpvbnn.model.findings import Findings
 from rpvbnn.model.fusion import Fusion
 from rpvbnn.model.unusual import Reference
-from rpvbnn.outcomes.base import HeldOut, Outcome
+from rpvbnn.outcomes.base import Outcome
+from rpvbnn.pipeline.block_scores import block_scores
 from rpvbnn.pipeline.influence import effects_of
 from rpvbnn.pipeline.members import padded
 from rpvbnn.training.problem import Problem
 
 
-def fuse(problem: Problem, parts: Mapping[str, Ensemble]) -> BlockModel:
-    """`parts` are the models of the problem's `block_sets`."""
+def fuse(
+    problem: Problem, parts: Mapping[str, Ensemble], held_out: Mapping[str, Floats]
+) -> BlockModel:
+    """`parts` are the models of the problem's `block_sets`, and `held_out` predicts their rows."""
     model = _fused(problem, parts)
+    fusion, outcome = model.fusion, model.outcome
+    if model.held_out is None:
+        fusion = replace(fusion, held_out=_on_all_rows(problem, fusion.fitted, held_out.values()))
+        outcome = replace(
+            outcome, held_out=problem.held_out(problem.likelihood.guess(problem.rows))
+        )
+    model = replace(model, scores=block_scores(fusion, outcome))
     if model.held_out is None and model.likelihood.relative:  # which needs one baseline hazard
         predictive = model.predict(Rows(problem.encoded), "cpu").predictive
         likelihood = model.likelihood.calibrated(predictive, problem.train.labels)
@@ -38,12 +49,7 @@ def _fused(problem: Problem, parts: Mapping[str, Ensemble]) -> BlockModel:
     sets = [problem.block_sets[name] for name in parts]
     fitted = np.array([np.isin(np.arange(problem.rows), own.rows) for own in sets]).T
     held = [part.held_out for part in parts.values() if part.held_out is not None]
-
-    def on_all_rows(predictives: list[Floats]) -> Floats:
-        found = np.stack([problem.likelihood.guess(problem.rows)] * len(sets))
-        found[fitted.T] = np.vstack(predictives)
-        return found
-
+    on_all_rows = partial(_on_all_rows, problem, fitted)
     fusion = Fusion(
         np.array([np.isin(blocks, own.blocks) for own in sets]),
         fitted,
@@ -55,9 +61,7 @@ def _fused(problem: Problem, parts: Mapping[str, Ensemble]) -> BlockModel:
     outcome = problem.outcome
     signal = None
     if held:
-        batches = None if problem.batches is None else np.asarray(problem.train.batches).astype(str)
-        guess = problem.likelihood.guess(problem.rows)
-        held_out = HeldOut(guess, problem.train.labels, targets.groups, batches, targets.by_cohort)
+        held_out = problem.held_out(problem.likelihood.guess(problem.rows))
         predictive = fusion.cross_fitted(replace(outcome, held_out=held_out), fitted)
         held_out = replace(held_out, predictive=predictive)
         if plain := [one.covariates_only for one in held if one.covariates_only is not None]:
@@ -74,6 +78,13 @@ def _fused(problem: Problem, parts: Mapping[str, Ensemble]) -> BlockModel:
     reference = Reference(problem.condensed[0])
     given = problem.settings, outcome, problem.inputs, (), (), findings, reference
     return BlockModel(*given, parts=parts, fusion=fusion)
+
+
+def _on_all_rows(problem: Problem, fitted: Mask, predictives: Iterable[Floats]) -> Floats:
+    """Stack each part's predictive of its own rows to (parts, rows, k), with guesses between."""
+    found = np.stack([problem.likelihood.guess(problem.rows)] * fitted.shape[1])
+    found[fitted.T] = np.vstack([*predictives])
+    return found
 
 
 def _log_bayes_factor(findings: Findings) -> float:

@@ -3,22 +3,20 @@
 import pandas as pd
 
 from rpvbnn.display.page import Card, Grid
-from rpvbnn.model.block_scores import EVIDENCE, block_scores
+from rpvbnn.model.blocks import block_table
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.outcomes.base import HELD_OUT
 from rpvbnn.outcomes.scores import SCORE_TITLES, format_score
 
 
 def block_cards(model: Ensemble) -> list[Card]:
-    if (table := block_scores(model)) is None:
+    if (table := block_table(model)) is None:
         return []
     score = table.attrs["score"]
 
     def figure(value: float, low: float, high: float) -> str:
         if pd.isna(value):
             return "n/a"
-        if score == EVIDENCE:
-            return f"{value:.1f}"
         estimate, *ends = (format_score(score, one) for one in (value, low, high))
         return f"{estimate} ({' to '.join(ends)})"
 
@@ -32,21 +30,15 @@ def block_cards(model: Ensemble) -> list[Card]:
         ]
         for block, own in table.iterrows()
     ]
-    if score == EVIDENCE:
-        title, badge = "Log Bayes factor", "training rows"
-        sentence = (
-            "In nats, against a model without features. This method holds no sample out; the "
-            "guided one gives held-out scores with intervals."
-        )
-    else:
-        title, badge = SCORE_TITLES[score], HELD_OUT
-        sentence = (
-            "On the samples that have the block, with 95% intervals. Where the loss could be 0, "
-            "the other blocks may do as well without it. Two blocks that tell the same can each "
-            "be spared, but not both."
-        )
-    sentence += " Every score includes the covariates." * bool(
-        model.inputs.covariates and badge == HELD_OUT
+    sentence = (
+        "On the samples that have the block, with 95% intervals. Where the loss could be 0, the "
+        "other blocks may do as well without it. Two blocks that tell the same can each be "
+        "spared, but not both."
     )
-    grid = Grid(["Block", "Samples", "Importance", f"{title} alone", "Lost without it"], rows)
-    return [Card("What each block adds", sentence, grid=grid, wide=True, badge=badge)]
+    if model.inputs.covariates:
+        sentence += " Every score includes the covariates."
+    if model.held_out is None:
+        sentence += " This method holds no sample out, so these are of smaller fits that do."
+    alone = f"{SCORE_TITLES[score]} alone"
+    grid = Grid(["Block", "Samples", "Importance", alone, "Lost without it"], rows)
+    return [Card("What each block adds", sentence, grid=grid, wide=True, badge=HELD_OUT)]

@@ -16,7 +16,7 @@ from rpvbnn.data.splits import Splits
 from rpvbnn.methods import method_of
 from rpvbnn.methods.report import neighborhood_name
 from rpvbnn.methods.weights import leaders
-from rpvbnn.model.block_scores import block_scores
+from rpvbnn.model.blocks import block_table
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.outcomes import OUTCOMES
 from rpvbnn.outcomes.base import Prediction, Scored
@@ -51,7 +51,7 @@ def summarise(
     labels = data.test.labels
     test = _scored(model, data.test, tested.predictive)
     majority = outcome.majority_rate(labels)
-    blocks = block_scores(model)
+    blocks = block_table(model)
     summary = {
         "format_version": FORMAT_VERSION,
         "best_dim": int(findings.dimension.best),

@@ -33,7 +33,7 @@ from rpvbnn.model.findings import PanelSearch
 from rpvbnn.model.members import Member
 from rpvbnn.nn.architecture import Architecture
 from rpvbnn.outcomes.adjustment import adjusters, confounding
-from rpvbnn.outcomes.base import Choices
+from rpvbnn.outcomes.base import Choices, HeldOut
 from rpvbnn.projections.basis import Projection, WithCovariates
 from rpvbnn.projections.families import LEARNT, chosen_families, is_linear, make_projection
 from rpvbnn.projections.guide import Guide
@@ -45,6 +45,7 @@ from rpvbnn.training.tables import ScaledRows, Tables
 
 ALIGNED = "aligned"
 COVARIATES = "covariates"
+FOLDS = "folds"
 # A scaled copy of the table in float32, the part of it that a fold works on, and that fold's bases.
 _BYTES_A_CELL = 9
 
@@ -89,7 +90,8 @@ class Problem:
             self.batches = numbered(check_batches(train.batches, len(train)))
         self._choices = choices
         self._holds_out = folds is not None
-        split = self._split(folds)
+        # Blocks are scored on folds, whatever the method.
+        split = self._split(folds or (settings.weighting.folds if self.inputs.blocks else None))
         self._choose_scale(groups=split[1])
         self.likelihood = self.outcome.likelihood
         labels = self.likelihood.encode(train.labels)
@@ -107,6 +109,7 @@ class Problem:
         if validation is not None:
             encoded = self.inputs.encode(validation.features)
             self.validation = encoded, self.likelihood.encode(validation.labels)
+        self.tested: dict[str, Any] = {}  # the features' tests by `block_set`, shared by all twins
         self._variants: dict[str, Problem] = {}
         self._on_blocks: dict[str, Problem] = {}
         self._note_outliers()
@@ -180,6 +183,13 @@ class Problem:
     def fitting_rows(self, fold: int | None) -> Ints:
         return fitting_rows(self.targets.folds, self.targets.groups, fold)
 
+    def held_out(self, predictive: Floats, covariates_only: Floats | None = None) -> HeldOut:
+        """Pair held-out predictions of the rows with their labels, groups and batches."""
+        train, targets = self.train, self.targets
+        batches = None if train.batches is None else np.asarray(train.batches).astype(str)
+        design = targets.groups, batches, targets.by_cohort
+        return HeldOut(predictive, train.labels, *design, covariates_only)
+
     def projection(self, member: Member) -> Projection:
         seed = derive_seed(member.seed(self.settings.seed), "projection")
         guide = self._guide(member)
@@ -202,7 +212,10 @@ class Problem:
         return preparation.large_batches(self.batches)
 
     def variant(self, name: str) -> "Problem":
-        """Return the same rows and folds with each batch `ALIGNED`, or with only `COVARIATES`."""
+        """Return the same rows and folds with each batch `ALIGNED`, or with only `COVARIATES`.
+
+        `FOLDS` changes nothing. It sets apart the members that only score the blocks.
+        """
         if name == self.name:
             return self
         if name not in self._variants:
@@ -210,7 +223,7 @@ class Problem:
             twin.name = name
             if name == ALIGNED:
                 twin.tables = self.tables.aligned(self.aligned_batches)
-            else:
+            elif name == COVARIATES:
                 twin._keep_only_covariates()
         return self._variants[name]
 
@@ -290,7 +303,7 @@ class Problem:
         folds = np.unique(targets.folds[rows], return_inverse=True)[1]
         fitting = (self.train.strata[fitting_rows(folds, groups, f)] for f in np.unique(folds))
         by_cohort = targets.by_cohort
-        if self._holds_out and any(len(set(strata)) < 2 for strata in fitting):
+        if any(len(set(strata)) < 2 for strata in fitting):
             count = self.settings.weighting.folds  # as when only one cohort has the blocks
             folds = replace(self.train, groups=groups).folds(count, self.settings.seed)
             by_cohort = False

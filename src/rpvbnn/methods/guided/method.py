@@ -43,16 +43,8 @@ class Guided(Method):
         if problem.settings.averaging.refit:
             refits = train(problem, _refit_members(problem, ranking.shortlist))
             stages.append(_inherit(refits, _earned(ranking.stage)))
-        held_out = HeldOut(
-            ranking.held_out,
-            problem.train.labels,
-            problem.targets.groups,
-            None
-            if problem.train.batches is None
-            else np.asarray(problem.train.batches).astype(str),
-            problem.targets.by_cohort,
-            _by_covariates_alone(problem, train) if problem.covariates else None,
-        )
+        plain = _by_covariates_alone(problem, train) if problem.covariates else None
+        held_out = problem.held_out(ranking.held_out, plain)
         heaviest = ranking.stage.heaviest(constants.STABILITY_NEGLIGIBLE_WEIGHT)
         folds = {member.fold for member in heaviest}
         rule = "stacking" if problem.settings.weighting.name == "stacking" else "their likelihood"
