@@ -48,7 +48,7 @@ class PreprocessSettings(_Section):
     wild: PositiveFloat | None = None
     limits: _Flag = True
     outcome_view: Literal["raw", "log", "auto"] = "raw"
-    panel: PositiveInt | None = None
+    panel: PositiveInt | Literal["auto"] | None = None
     panel_adjusted: _Flag = True
     covariates: Annotated[tuple[str | NonNegativeInt, ...], Strict(False)] = ()
 

@@ -8,7 +8,7 @@ from rpvbnn.atomic import drafted
 from rpvbnn.cli import files, options
 from rpvbnn.cli.outputs import Outputs, check_writable
 from rpvbnn.errors import InputError
-from rpvbnn.model.folder import FILES, REPORT, check_destination
+from rpvbnn.model.folder import EQUATION, FILES, REPORT, check_destination
 
 _FLAGS = {
     "--overwrite": "replace a model that is there, and any file that another flag names",
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     settings = options.fit_settings(args)
     outputs = Outputs(files.inputs(args), args.overwrite)
-    paths = _destinations(args, outputs)
+    paths = _destinations(args, outputs, bool(settings.preprocess.panel))
     from rpvbnn.cli.reading import read_labelled, with_notes
 
     table, data, description, remembered = read_labelled(args)
@@ -67,6 +67,7 @@ def run(args: argparse.Namespace) -> None:
     written = {
         "Model": args.out,
         "Report": args.out / REPORT,
+        "Equation": model.equation and args.out / EQUATION,
         "Ranking of all features": args.ranking,
         "Held-out predictions": args.held_out,
         "Plots": args.plots,
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"\n{described}\n", *(f"{k}: {path}" for k, path in written.items() if path), sep="\n")
 
 
-def _destinations(args: argparse.Namespace, outputs: Outputs) -> dict[str, Path]:
+def _destinations(args: argparse.Namespace, outputs: Outputs, panel: bool) -> dict[str, Path]:
     wanted = {"--ranking": args.ranking, "--held-out": args.held_out}
     paths = outputs.files(wanted)
     model = args.out.resolve()
@@ -89,5 +90,5 @@ def _destinations(args: argparse.Namespace, outputs: Outputs) -> dict[str, Path]
             )
     check_writable(args.out)
     outputs.check_plots(args.plots, args.plot_format)
-    check_destination(args.out, overwrite=args.overwrite)
+    check_destination(args.out, overwrite=args.overwrite, texts=[REPORT, *[EQUATION] * panel])
     return paths

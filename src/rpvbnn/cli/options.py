@@ -63,7 +63,8 @@ _FIT_FLAGS = {
     f"--view {'|'.join(VIEWS)}": "use only this view of the values "
     "(default: those that suit them compete)",
     "--covariates COLS": "columns that every member gets as they are, such as age,sex",
-    "--panel N": "choose N features, and fit a model of those alone",
+    "--panel SIZE": "choose so many features, and fit an equation of those alone; "
+    "with 'auto', those that the data support",
     "--positive CLASS": "the class to detect (default: of two, the one that is no control)",
     "--specificity X": "call the positive class at the threshold that keeps this share, such as "
     "0.95, of the other held-out samples negative",
@@ -80,6 +81,13 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _size(text: str) -> int | str:
+    try:
+        return text if text == "auto" else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"takes a number or 'auto'; got {text!r}") from None
+
+
 def _times(text: str) -> tuple[float, ...]:
     try:
         return tuple(float(time) for time in text.split(","))
@@ -93,6 +101,7 @@ _PARSED_AS: dict[str, dict[str, Any]] = {
     **{name: {"type": float} for name in ("X", "SHARE", "ALPHA")},
     **{name: {"type": user_path} for name in ("CSV", "HTML", "DIR", "NEW_DIR")},
     "COLS": {"type": _names, "action": "extend"},
+    "SIZE": {"type": _size},
     "TIMES": {"type": _times},
 }
 
@@ -151,7 +160,7 @@ def fit_settings(args: argparse.Namespace) -> "Settings":
         if "seed" in nested:
             raise InputError("Set the seed with --seed, not with --set.")
         changes |= flatten(nested)
-    if args.panel is not None and args.panel < 1:
+    if isinstance(args.panel, int) and args.panel < 1:
         raise InputError(f"--panel takes a number of features, 1 or more; got {args.panel}.")
     flagged = {
         "--view": ("preprocess.views", args.view and [args.view]),

@@ -182,14 +182,15 @@ def measured_blocks(x: Reals, inputs: Inputs) -> list[Reals]:
     return [x[has][:, inputs.measured & (inputs.block_of == i)] for i, has in enumerate(present)]
 
 
-def condense(x: Matrix, inputs: Inputs) -> tuple[Preparation, Reals]:
+def condense(x: Matrix, inputs: Inputs, view: View | None = None) -> tuple[Preparation, Reals]:
     """Reduce a table to its most varied features, scaled, for comparing whole rows cheaply.
 
-    Returns the preparation that gives it, and the condensed table (rows, at most 1,000).
+    Returns the preparation that gives it, and the condensed table (rows, at most 1,000). The
+    `view` is by default each block's natural one.
     """
     rows = arrays.some_rows(x, VIEW_ROWS)
     kinds = [natural_view(own) if own.size else View for own in measured_blocks(rows, inputs)]
-    kind = per_block(kinds, inputs.block_of[inputs.measured])
+    kind = view.relearn if view else per_block(kinds, inputs.block_of[inputs.measured])
     preparation, scaled = Preparation.learn(rows, kind, inputs.measured, CONDENSING)
     # A feature that only a few rows have would set those rows apart.
     spread = np.abs(scaled).mean(0) ** 2 * preparation.scaler.deviation

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,7 @@ from rpvbnn.io.notes import Notes
 from rpvbnn.io.subjects import named_subjects
 from rpvbnn.model.blocks import block_table
 from rpvbnn.model.ensemble import Ensemble, Rows
+from rpvbnn.model.equation_table import equation_table
 from rpvbnn.model.storage import load_model, save_model
 from rpvbnn.model.tables import effects_table, explain, held_out_scores
 from rpvbnn.outcomes.base import Choices, Outcome, Prediction
@@ -69,7 +70,8 @@ class RPVBNNEstimator(BaseEstimator):
         hidden: The width of the hidden layers.
         max_epochs: A fixed number of passes over the training rows.
         max_dim: The largest projected dimension to try.
-        panel_size: Fit a model that needs only so many features, which it chooses.
+        panel_size: Fit a model that needs only so many features, which it chooses. With "auto",
+            it keeps those that the data support, at a false discovery rate of at most 10%.
         covariates: Columns that every member gets as they are, by name or by position.
         blocks: The columns of each assay, by name or by position, as in {"rna": rna_columns}. A
             row lacks a block if all its cells there are NaN, and is predicted from the others.
@@ -88,7 +90,9 @@ class RPVBNNEstimator(BaseEstimator):
         model_dim_: The weighted mean dimension of the members that predict.
         null_elbo_: The log evidence of the model without features, to compare the ELBOs with.
         view_weights_: The weight that each view of the table carries, the heaviest first.
-        panel_: The features of the panel, in the order in which they were chosen; or None.
+        panel_: The features of the panel, the strongest first and any references last. It is
+            empty if "auto" supports none, and None if no panel was asked for.
+        equation_: A linear panel's `equation.csv` as a DataFrame; otherwise None.
         feature_importances_: Each input column's share in moving the predictions.
         feature_stability_: The share of separate fits that rank it near the top; NaN if there
             are not two.
@@ -98,7 +102,7 @@ class RPVBNNEstimator(BaseEstimator):
         signal_found_: Whether the fit is clearly better than one with only the batches and
             covariates, on held-out rows or by its Bayes factor; None if the method cannot tell.
         held_out_scores_: A DataFrame of the scores on held-out rows: of all, and of each batch.
-        block_scores_: With blocks and no panel, a DataFrame with a row for each: its `rows` and
+        block_scores_: With blocks, a DataFrame with a row for each: its `rows` and
             `importance`, its held-out score `alone`, and the `loss_without` it, with 95% intervals.
             `attrs["score"]` names the score, which is a log Bayes factor if no row was held out.
         feature_blocks_: With blocks, the block of each input column, or "".
@@ -114,7 +118,7 @@ class RPVBNNEstimator(BaseEstimator):
     hidden: int | None = None
     max_epochs: int | None = None
     max_dim: int | None = None
-    panel_size: int | None = None
+    panel_size: int | Literal["auto"] | None = None
     covariates: Iterable[str | int] | None = None
     blocks: Mapping[str, Any] | None = None
     accelerator: str = "auto"
@@ -287,7 +291,9 @@ class RPVBNNEstimator(BaseEstimator):
         self.model_dim_ = ensemble.model_dim
         self.null_elbo_ = findings.null_elbo
         self.view_weights_ = ensemble.view_weights
-        self.panel_ = None if ensemble.panel is None else _columns(ensemble, ensemble.panel)
+        asked = ensemble.panel or findings.panel
+        self.panel_ = _columns(ensemble, ensemble.panel or ()) if asked else None
+        self.equation_ = equation_table(ensemble)
         self.feature_importances_ = findings.importances
         self.feature_stability_ = findings.stability
         self.feature_effects_ = effects_table(ensemble)

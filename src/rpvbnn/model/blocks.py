@@ -155,13 +155,18 @@ class BlockModel(Ensemble):
 
 
 def block_table(model: Ensemble) -> pd.DataFrame | None:
-    """Tabulate each block's rows, importance and held-out scores. None without parts."""
-    if not isinstance(model, BlockModel):
-        return None
+    """Tabulate each block's rows, importance and held-out scores, if the model has those."""
     blocks = pd.Index([*model.inputs.blocks], name="block")
-    table = pd.DataFrame(model.scores, blocks, list(SCORE_COLUMNS))
+    if isinstance(model, BlockModel):
+        scores = model.scores
+        rows = pd.Series(model.fusion.fitted.sum(0), [*model.parts])
+    elif model.equation is not None and model.equation.blocks is not None:
+        scores = model.equation.blocks.scores
+        rows = pd.Series(model.equation.blocks.present.sum(0), blocks)
+    else:
+        return None
+    table = pd.DataFrame(scores, blocks, list(SCORE_COLUMNS))
     importances = pd.Series(model.findings.importances).groupby(model.inputs.feature_blocks).sum()
-    rows = pd.Series(model.fusion.fitted.sum(0), [*model.parts])
     table.insert(0, "importance", importances)
     table.insert(0, "rows", rows.reindex(blocks, fill_value=0))
     table.attrs["score"] = model.outcome.headline

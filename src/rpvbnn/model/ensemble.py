@@ -1,9 +1,9 @@
 """The averaged model: what it needs to predict new rows, and how it predicts them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,18 @@ from tqdm import tqdm
 from rpvbnn.arrays import Array, Floats, Ints, Mask, Matrix, dense, numbered, row_chunks
 from rpvbnn.data.dataset import Features, check_batches
 from rpvbnn.data.inputs import FeatureSchema, Inputs
-from rpvbnn.data.preparation import CONDENSING, LEAST_BATCH, VIEW_ROWS, Preparation, large_batches
+from rpvbnn.data.panel_values import PanelValues
+from rpvbnn.data.preparation import (
+    CONDENSING,
+    LEAST_BATCH,
+    VIEW_ROWS,
+    Preparation,
+    apply_view,
+    large_batches,
+)
 from rpvbnn.devices import resolve_device
 from rpvbnn.likelihoods import Likelihood
+from rpvbnn.model.equation import Equation
 from rpvbnn.model.findings import Findings
 from rpvbnn.model.fingerprints import Fingerprints
 from rpvbnn.model.mixture import Component, Mixture
@@ -38,6 +47,8 @@ _NO_PROFILE = (
     "This model aligns a batch as if it had the training mix of outcomes. Fit it again to allow "
     "for another mix, such as cases only."
 )
+
+_Mix = Callable[[Iterable[Tensor]], tuple[Tensor, Tensor, Tensor]]  # see `Mixture.__call__`
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +75,14 @@ class Ensemble:
     components: tuple[Component, ...]
     findings: Findings
     reference: Reference = Reference()  # noqa: RUF009 (it is frozen)
-    panel: tuple[str, ...] | None = None  # the only features that it reads, in their order of entry
+    panel: tuple[str, ...] | None = (
+        None  # the only features that it reads, with any references last
+    )
     # A second model for aligned new batches, which was fitted on aligned training batches.
     for_batches: "Ensemble | None" = None
     profile: Profile | None = None
     fingerprints: Fingerprints | None = None
+    equation: Equation | None = None  # a panel's linear model; there are then no components
 
     @property
     def likelihood(self) -> Likelihood:
@@ -108,6 +122,30 @@ class Ensemble:
         return self.inputs.narrowed(self.panel)
 
     @property
+    def panel_values(self) -> PanelValues | None:
+        """The panel's own view, if any part of the model reads it."""
+        views = (preparation.view for preparation in self.preparations)
+        return next((view for view in views if isinstance(view, PanelValues)), None)
+
+    @property
+    def references(self) -> list[str]:
+        """The features of the panel whose sum divides the others."""
+        if (view := self.panel_values) is None:
+            return []
+        inputs = self.needed[0]
+        sources = inputs.schema.sources[inputs.measured][view.is_reference]
+        return [inputs.schema.names[source] for source in sources]
+
+    @property
+    def preparation_weights(self) -> Floats:
+        """The total weight of the members that read each preparation."""
+        if self.equation is not None:
+            return np.ones(1)
+        places = [c.preparation for c in self.components]
+        weights = [c.weight for c in self.components]
+        return np.bincount(places, weights, len(self.preparations)).astype(np.float64)
+
+    @property
     def needed_importances(self) -> Floats:
         return self.findings.importances[np.unique(self.schema.sources[self.needed[1]])]
 
@@ -120,11 +158,13 @@ class Ensemble:
         weights: dict[Hashable, float] = defaultdict(float)
         for c in self.components:
             weights[c.fitted.projection.whole_basis or c] += c.weight
-        return float(1 / np.square(list(weights.values())).sum())
+        return float(1 / np.square(list(weights.values()) or [1]).sum())
 
     @property
     def model_dim(self) -> int:
         """The weighted mean dimension of the members that predict, without any covariates."""
+        if self.equation is not None:
+            return len(self.panel or ()) - len(self.references)
         members = self.findings.members
         last = members[members["stage"] == members["stage"].max()]
         return round(float(last["weight"] @ last["dim"]))
@@ -132,8 +172,8 @@ class Ensemble:
     @property
     def view_weights(self) -> dict[str, float]:
         """The total weight of each view's members, in descending order."""
-        views = [self.preparations[c.preparation].view.name.split("+") for c in self.components]
-        shares = [c.weight / len(own) for c, own in zip(self.components, views, strict=True)]
+        views = [preparation.view.name.split("+") for preparation in self.preparations]
+        shares = self.preparation_weights / [len(own) for own in views]
         by_block = pd.DataFrame({"view": views, "weight": shares}).explode("view")
         weights = by_block.groupby("view")["weight"].sum()
         return weights.sort_values(ascending=False, kind="stable").to_dict()
@@ -178,7 +218,22 @@ class Ensemble:
             total[batch] = (total[batch] + (spreads[1] - spreads[0]).numpy()).clip(0)
             doubt[batch] = np.sqrt(doubt[batch] ** 2 + shifts.var(0))
         aleatoric = np.minimum(prediction.aleatoric, total)
-        return replace(prediction, aleatoric=aleatoric, doubt=doubt if doubt.any() else None)
+        prediction = replace(prediction, aleatoric=aleatoric, doubt=doubt if doubt.any() else None)
+        return self._calibrated_by_blocks(rows, prediction) if self.inputs.blocks else prediction
+
+    def _calibrated_by_blocks(self, rows: Rows, prediction: Prediction) -> Prediction:
+        """Give an equation's rows that lack blocks the calibration of the blocks that they have."""
+        assert prediction.calibrated_by is not None
+        outcomes = [*prediction.others]
+        needed = np.isin([*self.inputs.blocks], [*self.needed[0].blocks])
+        cases = np.zeros((rows.x.shape[0], len(needed) + 1), dtype=bool)
+        cases[:, np.r_[needed, True]] = np.c_[~self.needed[0].present(rows.x), rows.is_aligned]
+        for case in np.unique(cases[cases[:, :-1].any(1)], axis=0):
+            own = (case[-1] and self.for_batches) or self
+            if own.equation is not None and own.equation.blocks is not None:
+                prediction.calibrated_by[(cases == case).all(1)] = len(outcomes)
+                outcomes.append(own.equation.blocks.calibrated(own.outcome, case[:-1]))
+        return replace(prediction, others=outcomes)
 
     def _averaged(
         self, rows: Rows, accelerator: str, progress: bool = False, reach: float = 1.0
@@ -237,7 +292,7 @@ class Ensemble:
 
     def chunks(
         self, rows: Rows, device: torch.device, cells: int = _CELLS_AT_ONCE
-    ) -> Iterator[tuple["Ensemble", Mixture, Ints, Iterator[Tensor]]]:
+    ) -> Iterator[tuple["Ensemble", _Mix, Ints, Iterator[Tensor]]]:
         """Cut rows into chunks. Yield each one's model, mixture, positions and prepared views.
 
         The views share one buffer, so use each before taking the next. Allocating fresh memory
@@ -255,7 +310,10 @@ class Ensemble:
             if rows.absent is not None:
                 preparations = tuple(p.without(rows.absent) for p in preparations)
             rule = settings.averaging_rule
+            mixture: _Mix
             mixture = Mixture(model.components, model.architecture, model.likelihood, rule, device)
+            if model.equation is not None:
+                mixture = partial(model.equation.mix, model.likelihood)
             for start in range(0, len(places), step):
                 some = places[start : start + step]
                 x = rows.x[some if rows.aligned else slice(start, start + step)]  # spares a copy
@@ -266,9 +324,12 @@ class Ensemble:
         sources = self.needed[0].schema.sources
         squares = (self.needed_importances**2 / np.bincount(sources))[sources]
         # A gap hides nothing from the members that read it as a value.
-        read = sum(c.weight * self.preparations[c.preparation].reads_gaps for c in self.components)
+        read = self.preparation_weights @ [one.reads_gaps for one in self.preparations]
         lost = squares * (1 - read * (True if rows.absent is None else ~rows.absent))
-        hidden = np.concatenate([np.isnan(dense(rows.x[c])) @ lost for c in row_chunks(rows.x)])
+        chunks = (dense(rows.x[chunk]) for chunk in row_chunks(rows.x))
+        if (view := self.panel_values) is not None:  # a ratio is lost with its reference
+            chunks = (apply_view(view, self.needed[0].measured, x) for x in chunks)
+        hidden = np.concatenate([np.isnan(x) @ lost for x in chunks])
         usual = self.reference.missing_share
         return ((hidden / (squares.sum() or 1) - usual) / max(1 - usual, 1e-9)).clip(0)
 
@@ -282,7 +343,7 @@ class Ensemble:
         some = dense(batch.x[::step])
         plain = without_common_shift(some, self.reference.preparation, effects)
         offsets = [technical_offset(plain, one, effects) for one in self.preparations]
-        offset = sum(c.weight * offsets[c.preparation] for c in self.components)
+        offset = float(self.preparation_weights @ offsets)
 
         def outputs(rows: Rows, reach: float = 1.0) -> Floats:
             found = self._averaged(rows, accelerator, reach=reach)

@@ -8,6 +8,8 @@ import pandas as pd
 
 from rpvbnn.arrays import Floats, Ints
 
+FALSE_DISCOVERIES = 0.1  # the bound on their expected share in a panel whose size the data set
+
 
 @dataclass(frozen=True, eq=False)
 class Effects:
@@ -27,6 +29,13 @@ class PanelSearch:
     sizes: Ints  # (sizes,)
     scores: Floats  # (sizes,): the held-out headline score of a ridge model on a panel of each size
     chosen: Floats  # (inputs,): the share of the folds whose own panel held each
+    # (2,): the held-out headline score of the equation and of the networks, if both were tried
+    rivals: Floats | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the data were to set the size, and supported no feature."""
+        return not len(self.sizes)
 
 
 @dataclass(frozen=True)
@@ -61,3 +70,5 @@ class Findings:
     effects: Effects | None = None
     panel: PanelSearch | None = None
     notes: dict[str, str] = field(default_factory=dict)  # on the training rows, by their subject
+    # (input features,): the more important feature that stands in for each, or -1
+    stand_ins: Ints | None = None

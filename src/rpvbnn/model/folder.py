@@ -6,6 +6,7 @@ under names that end in its checksum, where a reader finds them too, and are ren
 
 import json
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,13 @@ FORMAT = "rpvbnn-model"
 HEADER = "model.json"
 ARRAYS = "arrays.safetensors"
 REPORT = "report.html"
-FILES = (HEADER, ARRAYS, REPORT)
+EQUATION = "equation.csv"
+FILES = (HEADER, ARRAYS, REPORT, EQUATION)
 _OUR_HEADER = re.compile(rf'\s*\{{\s*"format":\s*"{FORMAT}"'.encode())
 OUR_REPORT = b"Written by rpvbnn "  # in its footer
-_STAGED = r"arrays\.[0-9a-f]{16}\.safetensors|report\.[0-9a-f]{16}\.html"
+# The files that describe a model, and what shows that rpvbnn wrote one.
+_MARKS = {REPORT: OUR_REPORT, EQUATION: b"term,feature,level,block,class,transform,"}
+_STAGED = r"(arrays|report|equation)\.[0-9a-f]{16}\.(safetensors|html|csv)"
 _LEFTOVER = re.compile(rf"{_STAGED}|\.({_STAGED}|model\.json)\.[0-9a-f]{{12}}\.tmp")
 
 
@@ -31,14 +35,17 @@ def holds_model(folder: Path) -> bool:
         return bool(_OUR_HEADER.match(file.read(256)))
 
 
-def check_destination(folder: Path, *, overwrite: bool, report: bool = True) -> None:
-    """Refuse a folder where saving would destroy something. Call it before a long fit."""
+def check_destination(folder: Path, *, overwrite: bool, texts: Collection[str] = (REPORT,)) -> None:
+    """Refuse a folder where saving would destroy something. Call it before a long fit.
+
+    `texts` are the files that will be written beside the header and the arrays.
+    """
     nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file; a model needs a folder. Choose another path.")
     is_model = holds_model(folder)
-    ours = {HEADER: is_model, ARRAYS: is_model, REPORT: not report or _owns_report(folder)}
-    for name, path in ((name, folder / name) for name in FILES):
+    ours = {HEADER: is_model, ARRAYS: is_model} | {name: _owns(folder, name) for name in texts}
+    for name, path in ((name, folder / name) for name in ours):
         if not ours[name] and (path.exists() or path.is_symlink()):
             raise InputError(
                 f"{path} is no part of a model that rpvbnn wrote, and saving would replace it. "
@@ -52,21 +59,22 @@ def check_destination(folder: Path, *, overwrite: bool, report: bool = True) -> 
 
 
 def write_model(
-    folder: Path, header: dict[str, Any], arrays: bytes, report: str | None, overwrite: bool
+    folder: Path, header: dict[str, Any], arrays: bytes, texts: Mapping[str, str], overwrite: bool
 ) -> None:
     """Write a model, so that the folder always holds the old one or the new, and never a mix."""
-    check_destination(folder, overwrite=overwrite, report=report is not None)
+    check_destination(folder, overwrite=overwrite, texts=texts)
     folder.mkdir(parents=True, exist_ok=True)
-    contents = {ARRAYS: arrays} | ({} if report is None else {REPORT: report.encode()})
+    contents = {ARRAYS: arrays} | {name: text.encode() for name, text in texts.items()}
     with locked(folder):
-        check_destination(folder, overwrite=overwrite, report=report is not None)
+        check_destination(folder, overwrite=overwrite, texts=texts)
         _finish_write(folder)  # after a writer that was killed
         try:
             for name, content in contents.items():
                 write_file(_staged_path(folder, name, header), content, like=folder / name)
             old = _header(folder)
-            if _owns_report(folder) and old.get("sha256") != header["sha256"]:
-                (folder / REPORT).replace(_staged_path(folder, REPORT, old))
+            for name in _MARKS:
+                if _owns(folder, name) and old.get("sha256") != header["sha256"]:
+                    (folder / name).replace(_staged_path(folder, name, old))
             write_file(folder / HEADER, json.dumps(header, indent=1) + "\n")
         finally:
             _finish_write(folder)
@@ -82,7 +90,7 @@ def read_arrays(folder: Path, header: dict[str, Any]) -> bytes | None:
 def _finish_write(folder: Path) -> None:
     """Give the current model's staged files their final names, and remove any other model's."""
     header = _header(folder)
-    for name in (ARRAYS, REPORT):
+    for name in (ARRAYS, *_MARKS):
         if (staged := _staged_path(folder, name, header)).is_file():
             staged.replace(folder / name)
     for path in folder.iterdir():
@@ -103,6 +111,6 @@ def _header(folder: Path) -> dict[str, Any]:
         return {}
 
 
-def _owns_report(folder: Path) -> bool:
-    report = folder / REPORT
-    return holds_model(folder) and report.is_file() and OUR_REPORT in report.read_bytes()
+def _owns(folder: Path, name: str) -> bool:
+    path = folder / name
+    return holds_model(folder) and path.is_file() and _MARKS[name] in path.read_bytes()

@@ -15,15 +15,19 @@ import safetensors.numpy
 
 from rpvbnn.data.blockwise import Blockwise
 from rpvbnn.data.inputs import FeatureSchema, Inputs
+from rpvbnn.data.panel_values import PanelValues
 from rpvbnn.data.preparation import Preparation, Scaler
 from rpvbnn.data.views import VIEWS, View
+from rpvbnn.display.page import to_csv
 from rpvbnn.errors import InputError
 from rpvbnn.model import members
 from rpvbnn.model.blocks import BlockModel
 from rpvbnn.model.ensemble import Ensemble
+from rpvbnn.model.equation import BlockTerms, Equation, Intervals
+from rpvbnn.model.equation_table import equation_table
 from rpvbnn.model.findings import Dimension, Effects, Findings, PanelSearch
 from rpvbnn.model.fingerprints import Fingerprints
-from rpvbnn.model.folder import ARRAYS, FORMAT, HEADER, read_arrays, write_model
+from rpvbnn.model.folder import ARRAYS, EQUATION, FORMAT, HEADER, REPORT, read_arrays, write_model
 from rpvbnn.model.fusion import Fusion
 from rpvbnn.model.members import Arrays, prefixed, under
 from rpvbnn.model.mixture import Component
@@ -59,7 +63,9 @@ def save_model(
         "sha256": _checksum(record, blob),
         "model": record,
     }
-    write_model(folder, header, blob, report, overwrite)
+    table = equation_table(model)
+    texts = {REPORT: report, EQUATION: None if table is None else to_csv(table)}
+    write_model(folder, header, blob, {k: v for k, v in texts.items() if v is not None}, overwrite)
 
 
 def load_model(folder: Path, trust: Iterable[Any] = ()) -> tuple[Ensemble, dict[str, Any]]:
@@ -116,6 +122,8 @@ def _pack_model(model: Ensemble) -> tuple[Record, Arrays]:
         arrays |= prefixed("reference", reference) | _pack_preparation("sketch", condenser)
     for name, part in (("profile", model.profile), ("fingerprints", model.fingerprints)):
         arrays |= {} if part is None else prefixed(name, vars(part))
+    if model.equation is not None:
+        arrays |= _pack_equation(model.equation)
     record |= {
         "settings": model.settings.to_dict(),
         **model.outcome.to_json(),
@@ -191,7 +199,21 @@ def _unpack_model(record: Record, stored: Arrays, trust: list[Any]) -> Ensemble:
         for_batches,
         Profile(**arrays["profile"]) if "profile" in arrays else None,
         Fingerprints(**arrays["fingerprints"]) if "fingerprints" in arrays else None,
+        _unpack_equation(arrays) if "equation" in arrays else None,
     )
+
+
+def _pack_equation(equation: Equation) -> Arrays:
+    fields = dict(vars(equation))
+    parts = {name: fields.pop(name) for name in ("intervals", "blocks")}
+    inner = [prefixed(f"equation/{name}", vars(part)) for name, part in parts.items() if part]
+    return dict(ChainMap(*inner, prefixed("equation", fields)))
+
+
+def _unpack_equation(arrays: dict[str, Arrays]) -> Equation:
+    blocks = BlockTerms(**arrays["equation/blocks"]) if "equation/blocks" in arrays else None
+    intervals = Intervals(**arrays["equation/intervals"])
+    return Equation(**arrays["equation"], intervals=intervals, blocks=blocks)
 
 
 def _pack_held_out(held_out: HeldOut, outcome: Outcome) -> Arrays:
@@ -242,16 +264,17 @@ def _unpack_preparation(
 
 def _unpack_view(key: str, name: str, arrays: dict[str, Arrays]) -> View:
     if "+" not in name:
-        return VIEWS[name](**arrays.get(key, {}))
+        return (VIEWS | {PanelValues.name: PanelValues})[name](**arrays.get(key, {}))
     views = [_unpack_view(f"{key}/{at}", own, arrays) for at, own in enumerate(name.split("+"))]
     return Blockwise(views, **arrays[key])
 
 
 def _pack_findings(findings: Findings) -> tuple[Record, Arrays]:
-    found = {name: getattr(findings, name) for name in ("curves", "importances", "stability")}
-    arrays = prefixed("findings", found)
+    names = "curves", "importances", "stability", "stand_ins"
+    arrays = prefixed("findings", {name: getattr(findings, name) for name in names})
     for name, part in (("effects", findings.effects), ("panel", findings.panel)):
         arrays |= {} if part is None else prefixed(name, vars(part))
+    arrays = {name: array for name, array in arrays.items() if array is not None}
     scale = arrays.pop("effects/scale", None)
     table = findings.members.replace([np.inf, -np.inf], np.nan)
     record = {

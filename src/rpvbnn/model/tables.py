@@ -142,6 +142,12 @@ def feature_ranking(model: Ensemble) -> pd.DataFrame:
         table = table.assign(in_panel=table.feature.isin(model.panel), chosen=findings.panel.chosen)
     if findings.effects is not None:
         table = table.assign(scale=findings.effects.scale)
+    if findings.stand_ins is not None:
+        table = table.assign(
+            stand_in=np.where(findings.stand_ins < 0, "", names[findings.stand_ins])
+        )
+    if model.references:
+        table.loc[table.feature.isin(model.references), "direction"] = "reference"
     table = table.iloc[np.argsort(-findings.importances, kind="stable")].reset_index(drop=True)
     table.insert(0, "rank", np.arange(1, len(table) + 1))
     return table

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from rpvbnn.arrays import Array, Floats, Floats32, Ints, Matrix, Reals, dense, row_chunks, slices
+from rpvbnn.data.panel_values import PanelValues
 from rpvbnn.data.preparation import CLIP, CONDENSING, Preparation, only
 from rpvbnn.threads import map_in_threads
 
@@ -43,18 +44,22 @@ class Reference:
     sizes: Floats | None = None  # (measured,): each feature's mean absolute value
     components: Floats32 | None = None  # (count, condensed): the principal components
     usual: Floats | None = None  # (rows, statistics): of held-out training rows
+    medians: Floats | None = None  # (strata, statistics): of those of each class or range
 
     @classmethod
-    def learn(cls, x: Matrix, condensed: tuple[Preparation, Reals], folds: Ints) -> Self:
+    def learn(
+        cls, x: Matrix, condensed: tuple[Preparation, Reals], folds: Ints, strata: Ints
+    ) -> Self:
         some = np.unique(np.linspace(0, x.shape[0] - 1, _ROWS).astype(int))
         preparation, z, folds = condensed[0], condensed[1][some], folds[some]
-        measured = preparation.measured if preparation.measured.any() else ~preparation.measured
         if len(some) < _LEAST_ROWS or not np.ptp(folds):
             return cls(preparation)
         chunks = [some[chunk] for chunk in slices(len(some), x.shape[1])]
-        totals = [np.nansum(abs(only(dense(x[c]), measured)), 0, float) for c in chunks]
+        totals = [np.nansum(abs(_measurements(preparation, dense(x[c]))), 0, float) for c in chunks]
         sizes = np.sum(totals, axis=0) / len(some)
-        raw = np.vstack([_raw_statistics(only(dense(x[c]), measured), sizes) for c in chunks])
+        raw = np.vstack(
+            [_raw_statistics(_measurements(preparation, dense(x[c])), sizes) for c in chunks]
+        )
         distances = np.empty((len(z), 2))
 
         def measure(fold: int) -> None:
@@ -69,7 +74,10 @@ class Reference:
             map_in_threads(measure, np.unique(folds).tolist())
             # Only for its single-threaded BLAS, whose rounding does not depend on the cores.
             [components] = map_in_threads(_principal_components, [z])
-        return cls(preparation, sizes, components, np.hstack([raw, distances]))
+        usual, strata = np.hstack([raw, distances]), strata[some]
+        common = np.flatnonzero(np.bincount(strata) >= _FILE_ROWS)
+        medians = [np.median(own, 0) for own in (usual, *(usual[strata == s] for s in common))]
+        return cls(preparation, sizes, components, usual, np.array(medians))
 
     @property
     def missing_share(self) -> float:
@@ -109,7 +117,9 @@ class Reference:
         error = 1.25 * deviation * np.sqrt(1 / len(found) + 1 / len(usual))  # of two medians
         least = np.maximum(_FILE_ERRORS * error, _FILE_DEVIATIONS * deviation).clip(_FILE_SHIFT)
         least[_SPREAD:] = np.maximum(least, 3 * deviation + _LEAST_MARGIN)[_SPREAD:]
-        moved = np.abs(shift) > least
+        # A file of one class, such as cases only, may lie where that class does.
+        offsets = 0 * usual[:1] if self.medians is None else self.medians - np.median(usual, 0)
+        moved = np.abs(shift - shift.clip(offsets.min(0), offsets.max(0))) > least
         moved[_RESIDUAL] &= shift[_RESIDUAL] > 0
         if not moved[_SIZE:].any():
             return None
@@ -132,15 +142,22 @@ class Reference:
         parts = []
         if preparation is None or self.sizes is None or self.components is None:
             return np.concatenate([np.isnan(dense(x[c])).mean(1) for c in row_chunks(x)])[:, None]
-        measured = preparation.measured if preparation.measured.any() else ~preparation.measured
         if aligned:
             preparation = preparation.aligned(x, CONDENSING)
         for chunk in row_chunks(x):
             rows = dense(x[chunk])
             z = preparation.apply(rows, np.float64)
-            raw = _raw_statistics(only(rows, measured), self.sizes)
+            raw = _raw_statistics(_measurements(preparation, rows), self.sizes)
             parts.append(np.hstack([raw, _distances(z, self.components)]))
         return np.vstack(parts)
+
+
+def _measurements(preparation: Preparation, x: Reals) -> Reals:
+    """Keep the measurements, if there are any. A panel's are relative to any reference."""
+    if not preparation.measured.any():
+        return x
+    values = only(x, preparation.measured)
+    return preparation.view.ratios(values) if isinstance(preparation.view, PanelValues) else values
 
 
 def _raw_statistics(x: Reals, sizes: Floats) -> Floats:

@@ -50,6 +50,18 @@ class Request:
 
 
 @dataclass(frozen=True, eq=False)
+class EquationForm:
+    """How an equation's scores follow from a linear model's outputs, and what they predict."""
+
+    classes: Sequence[str]  # the class that each score is for, or [""]
+    contrasts: Floats  # (outputs, scores)
+    meaning: str  # completes "the score is ..."
+    rows: Sequence[Mapping[str, Any]]  # the last ones of equation.csv, which lead to the prediction
+    ratio: str = ""  # the name of exp(coefficient), if it has one
+    offset: float = 0.0  # added to the scores
+
+
+@dataclass(frozen=True, eq=False)
 class HeldOut:
     """Predictions of the training rows by members that had not seen them."""
 
@@ -250,6 +262,10 @@ class Outcome(ABC):
     def moved(self, slopes: Floats) -> tuple[list[str], Ints]:
         """Name what each column of the slopes changes, and pick one to report for each feature."""
         return [self.moved_name], np.zeros(len(slopes), np.int64)
+
+    @abstractmethod
+    def equation_form(self) -> EquationForm:
+        """Say how a panel's linear model is written down."""
 
     # Reports.
 

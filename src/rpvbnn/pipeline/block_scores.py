@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from rpvbnn.arrays import Floats
+from rpvbnn.arrays import Floats, Mask
 from rpvbnn.methods.base import Stage, Train
 from rpvbnn.methods.weights import elbo_weights
 from rpvbnn.model.blocks import SCORE_COLUMNS
@@ -65,11 +65,15 @@ def _scores_of(fusion: Fusion, outcome: Outcome, block: int, part: int) -> Float
     unfair = (others.sum(1) > 1) & ~(others & joint).any(1)
     everything = fusion.fitted & ~(unfair[:, None] & joint)
     alone = fusion.fitted & (np.arange(len(joint)) == part)
+    ways = [fusion.cross_fitted(outcome, choices) for choices in (alone, everything, others)]
+    return alone_and_lost(scored, ways, fusion.fitted[:, part])
+
+
+def alone_and_lost(scored: Scored, ways: Sequence[Floats], rows: Mask) -> Floats:
+    """Score these rows' predictions by one block, by all and by the others, as `SCORE_COLUMNS`."""
     by_alone, by_all, by_others = (
-        replace(scored, predictive=fusion.cross_fitted(outcome, choices), calls=None).take(
-            fusion.fitted[:, part]
-        )
-        for choices in (alone, everything, others)
+        replace(scored, predictive=predictive, calls=None).take(rows) for predictive in ways
     )
     tables = score_intervals(by_alone), differences(by_all, by_others)
-    return np.concatenate([table.reindex([outcome.headline]).to_numpy()[0] for table in tables])
+    headline = scored.outcome.headline
+    return np.concatenate([table.reindex([headline]).to_numpy()[0] for table in tables])

@@ -26,22 +26,25 @@ _ROUNDING = 1e-3
 _GAPS_MATTER = 0.01  # the q-value that some feature's gaps must reach, for any to be tested
 
 
-def feature_tests(problem: Problem) -> tuple[Floats, Floats, str]:
+def feature_tests(problem: Problem, seen: Mask | None = None) -> tuple[Floats, Floats, str]:
     """Return each encoded column's effect sizes (columns, k) and p-value, and the scale's name.
 
-    A feature is adjusted for the batches and covariates, and a covariate for the batches.
+    A feature is adjusted for the batches and covariates, and a covariate for the batches. If
+    `seen` is given, only those rows are tested.
     """
     blocks, name = problem.inputs.blocks, problem.block_set
     if blocks and name not in blocks:
-        return _by_block(problem)
+        return _by_block(problem, seen)
+    if seen is not None:
+        return _of_one_assay(problem, seen)
     if name not in problem.tested:
-        problem.tested[name] = _of_one_assay(problem)
+        problem.tested[name] = _of_one_assay(problem, True)
     return problem.tested[name]
 
 
-def _of_one_assay(problem: Problem) -> tuple[Floats, Floats, str]:
+def _of_one_assay(problem: Problem, seen: Mask | bool) -> tuple[Floats, Floats, str]:
     inputs = problem.inputs
-    design = Design.of(problem.targets, _confounders(problem))
+    design = Design.of(problem.targets, _confounders(problem), seen)
     logged = problem.main_view == "log" or isinstance(problem.condensed[0].view, Logarithms)
     logged = logged or _is_relative(only(some_rows(problem.encoded, VIEW_ROWS), inputs.measured))
     normalised = logged and inputs.measured.sum() >= MANY_FEATURES
@@ -83,7 +86,7 @@ def _of_one_assay(problem: Problem) -> tuple[Floats, Floats, str]:
     return sizes, combined, f"{scale}, and of being detected"
 
 
-def _by_block(problem: Problem) -> tuple[Floats, Floats, str]:
+def _by_block(problem: Problem, seen: Mask | None) -> tuple[Floats, Floats, str]:
     """Test each block on its own scale, in all rows that have it."""
     inputs = problem.inputs
     width = problem.likelihood.regressands(problem.targets.labels).shape[1]
@@ -94,7 +97,9 @@ def _by_block(problem: Problem) -> tuple[Floats, Floats, str]:
     # The block with the most rows comes last, so that it gives the covariates' tests.
     for block in sorted(used, key=lambda block: len(problem.block_sets[block].rows)):
         columns = inputs.narrowed(inputs.blocks[block])[1]
-        sizes[columns], p_values[columns], scales[block] = feature_tests(problem.on_blocks(block))
+        own = None if seen is None else seen[problem.block_sets[block].rows]
+        found = feature_tests(problem.on_blocks(block), own)
+        sizes[columns], p_values[columns], scales[block] = found
     named = (f"{s} ({', '.join(b for b in used if scales[b] == s)})" for s in scales.values())
     return sizes, p_values, "; ".join(dict.fromkeys(named))
 

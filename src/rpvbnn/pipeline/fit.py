@@ -15,7 +15,7 @@ from rpvbnn.methods import method_of
 from rpvbnn.methods.base import Average
 from rpvbnn.methods.grid import check_dim
 from rpvbnn.model.ensemble import Ensemble, Rows
-from rpvbnn.model.findings import Findings
+from rpvbnn.model.findings import FALSE_DISCOVERIES, Findings
 from rpvbnn.model.fingerprints import Fingerprints
 from rpvbnn.model.members import Member, MemberResult
 from rpvbnn.model.profile import Profile
@@ -23,8 +23,10 @@ from rpvbnn.model.unusual import Reference
 from rpvbnn.outcomes.base import Choices
 from rpvbnn.pipeline.block_scores import cross_validated
 from rpvbnn.pipeline.fusing import fuse
-from rpvbnn.pipeline.influence import Influence
+from rpvbnn.pipeline.influence import Influence, stand_ins
 from rpvbnn.pipeline.members import components_of, padded, table_of
+from rpvbnn.pipeline.panel.choice import choose_panels
+from rpvbnn.pipeline.panel.equation import with_equation
 from rpvbnn.pipeline.reweighing import check_weighting, reweighed
 from rpvbnn.settings import Settings
 from rpvbnn.training.checks import announce, check_parts
@@ -36,6 +38,10 @@ _NEGLIGIBLE_WEIGHT = 1e-4
 # Stability and flags need folds. Without any, members and rows are split into this many parts.
 _PARTS = 5
 _PROFILED_ROWS = 500  # at most, of those that have no held-out predictions
+_NO_PANEL = (
+    "No panel was chosen, as no feature is supported at a false discovery rate of "
+    f"{FALSE_DISCOVERIES:.0%}. The model keeps all features."
+)
 
 
 def prepare(
@@ -44,8 +50,16 @@ def prepare(
     choices: Choices = Choices(),
     validation: Dataset | None = None,
 ) -> Problem:
-    """Prepare the training rows as the chosen method needs them."""
-    return method_of(settings).prepare(train, settings, choices, validation)
+    """Prepare the training rows as the chosen method needs them, and choose any panel."""
+    problem = method_of(settings).prepare(train, settings, choices, validation)
+    if settings.preprocess.panel:
+        search = choose_panels(problem)
+        if search.is_empty:
+            whole = settings.override({"preprocess.panel": None})
+            problem = prepare(train, whole, choices, validation)
+            problem.notes = problem.notes | {"panel": _NO_PANEL}
+        problem.panel_search = search
+    return problem
 
 
 def search(problem: Problem, dim: int | None = None, replicate: int = 0) -> list[Member]:
@@ -130,13 +144,14 @@ def _assemble(problem: Problem, average: Average, runner: Runner) -> Ensemble:
     teams = average.teams or parts
     networks = {member: runner.load(member) for member in set(kept).union(*teams)}
     influence = Influence(problem, networks, kept, teams)
+    importances = influence.importances(kept)
     findings = Findings(
         dimension=average.dimension,
         neighborhood=average.neighborhood or average.dimension.interval,
         null_elbo=average.null_elbo or problem.targets.null_evidence,
         members=pd.concat([table_of(stage) for stage in average.stages], ignore_index=True),
         curves=padded([result.curve for stage in average.stages for result in stage.results]),
-        importances=influence.importances(kept),
+        importances=importances,
         stability=influence.stability(),
         weighted_by=average.weighted_by,
         signal_found=average.signal_found,
@@ -144,6 +159,7 @@ def _assemble(problem: Problem, average: Average, runner: Runner) -> Ensemble:
         effects=influence.effects(),
         panel=problem.panel_search,
         notes=problem.notes,
+        stand_ins=stand_ins(problem, importances),
     )
     preparations, components = components_of(
         kept, networks.__getitem__, influence.preparations.__getitem__
@@ -151,7 +167,7 @@ def _assemble(problem: Problem, average: Average, runner: Runner) -> Ensemble:
     outcome = replace(problem.outcome, held_out=average.held_out)
     panel = problem.tables.panels and tuple(problem.tables.panels[None])
     model = Ensemble(problem.settings, outcome, problem.inputs, preparations, components, findings)
-    return _calibrated(problem, replace(model, panel=panel or None))
+    return _calibrated(problem, with_equation(problem, replace(model, panel=panel or None)))
 
 
 def _calibrated(problem: Problem, model: Ensemble) -> Ensemble:
@@ -169,12 +185,14 @@ def _calibrated(problem: Problem, model: Ensemble) -> Ensemble:
         predictive = own.predictive
         likelihood = likelihood.calibrated_in_sample(predictive, own.epistemic, labels[rows])
     outputs, regressands = likelihood.location(predictive), likelihood.regressands(targets.labels)
-    condensed = problem.condensed if model.panel is None else condense(x, inputs)
+    condensed = (
+        problem.condensed if model.panel is None else condense(x, inputs, model.panel_values)
+    )
     folds = targets.folds if targets.folds.any() else targets.groups % _PARTS
     return replace(
         model,
         outcome=replace(model.outcome, likelihood=likelihood),
-        reference=Reference.learn(x, condensed, folds),
+        reference=Reference.learn(x, condensed, folds, problem.train.strata),
         profile=Profile.learn(outputs, regressands[rows], problem.adjusters[rows]),
         fingerprints=None if problem.name else Fingerprints.learn(condensed[1], targets.groups),
     )

@@ -17,7 +17,7 @@ from rpvbnn.model.fusion import Fusion
 from rpvbnn.model.unusual import Reference
 from rpvbnn.outcomes.base import Outcome
 from rpvbnn.pipeline.block_scores import block_scores
-from rpvbnn.pipeline.influence import effects_of
+from rpvbnn.pipeline.influence import effects_of, stand_ins
 from rpvbnn.pipeline.members import padded
 from rpvbnn.training.problem import Problem
 
@@ -124,5 +124,7 @@ def _findings(
         stability=stability / np.where(voters > 0, voters, np.nan),
         baseline=problem.baseline,
         effects=effects,
+        panel=problem.panel_search,
         notes=problem.notes,
+        stand_ins=stand_ins(problem, importances),
     )

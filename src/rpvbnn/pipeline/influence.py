@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rpvbnn.arrays import Array, Floats
+from rpvbnn.arrays import Array, Floats, Ints, some_rows
 from rpvbnn.data.preparation import Preparation
 from rpvbnn.methods.base import Team
-from rpvbnn.model.findings import Effects
+from rpvbnn.model.findings import Effects, Findings
 from rpvbnn.model.members import FittedMember, Member
 from rpvbnn.nn.architecture import input_gradients, thinned
 from rpvbnn.nn.noise import seeded
@@ -22,6 +23,10 @@ from rpvbnn.projections.basis import project_all
 from rpvbnn.training.problem import Problem
 
 _TOP_FEATURES = 20
+# One of the top features stands in for another that is so correlated, and so much less important.
+_STAND_IN_CORRELATION = 0.8
+_STAND_IN_RATIO = 10
+_CORRELATED_ROWS = 512
 
 
 class Influence:
@@ -108,6 +113,34 @@ def effects_of(problem: Problem, slopes: Floats) -> Effects:
     slopes = problem.outcome.effect_slopes(slopes.T[columns])
     p_values = (tests * p_values[columns]).clip(max=1)
     return Effects(slopes, sizes[columns], p_values, columns, scale)
+
+
+def with_slopes(problem: Problem, findings: Findings, slopes: Floats) -> Findings:
+    """Give the findings the importances and effects of a linear model's slopes, as above."""
+    sizes = np.bincount(problem.inputs.schema.sources, np.linalg.norm(slopes, axis=0))
+    importances = np.divide(sizes, sizes.sum() or 1, dtype=np.float64)
+    return replace(
+        findings,
+        importances=importances,
+        effects=effects_of(problem, slopes),
+        stand_ins=stand_ins(problem, importances),
+    )
+
+
+def stand_ins(problem: Problem, importances: Floats) -> Ints:
+    """Return, for each input column, a far more important one that tells the same; or -1."""
+    table = problem.tables.whole(problem.main_view)
+    sources = problem.inputs.schema.sources[table.sources]
+    z = some_rows(table.x, _CORRELATED_ROWS)
+    top = np.argsort(-importances[sources], kind="stable")[:_TOP_FEATURES]
+    means = z.mean(0)
+    sizes = np.sqrt((np.einsum("ij,ij->j", z, z) - len(z) * means**2).clip(1e-12))
+    likeness = np.abs((z[:, top] - means[top]).T @ z) / np.outer(sizes[top], sizes)
+    likeness *= importances[sources[top], None] > _STAND_IN_RATIO * importances[sources]
+    alike = (likeness.max(0) >= _STAND_IN_CORRELATION) & (sizes > 1e-3)
+    found = np.full(len(importances), -1)
+    found[sources[alike]] = sources[top[likeness.argmax(0)[alike]]]
+    return found
 
 
 def _feature_gradients(gradients: Mapping[FittedMember, Tensor], features: int) -> Floats:

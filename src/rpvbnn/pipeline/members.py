@@ -87,7 +87,7 @@ def equal_mean(model: Ensemble, problem: Problem, table: pd.DataFrame, load: Loa
     # In the order of the views, each of which may have to be computed again.
     known = {m: problem.table(m).preparation for m in sorted(team, key=lambda m: m.view)}
     preparations, components = components_of(team, load, known.__getitem__)
-    return replace(model, preparations=preparations, components=components)
+    return replace(model, preparations=preparations, components=components, equation=None)
 
 
 def scaled_for(problem: Problem, member: Member, encoded: Matrix) -> Reals:

@@ -42,11 +42,11 @@ class Design:
     adjusters: Floats  # (rows, columns)
 
     @classmethod
-    def of(cls, targets: Targets, adjusters: Floats) -> Self:
+    def of(cls, targets: Targets, adjusters: Floats, seen: Mask | bool = True) -> Self:
         """A class that only one group has is left out, as its test would be that group's."""
         likelihood = targets.likelihood
         outcome = likelihood.regressands(targets.labels).astype(np.float64)
-        used = likelihood.predictable(targets.labels, targets.groups)
+        used = likelihood.predictable(targets.labels, targets.groups) & seen
         keys = pd.DataFrame(np.c_[targets.groups, outcome][used])
         units = np.full(len(used), -1)
         units[used] = keys.groupby(list(keys), sort=False).ngroup()

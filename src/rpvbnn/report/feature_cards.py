@@ -1,6 +1,5 @@
 """The report's cards on which features matter, and on how the samples lie in them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,17 +7,15 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator, PercentFormatter
 
 from rpvbnn.arrays import Floats, Ints, Matrix, dense, row_chunks
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.preparation import Preparation, apply_view, condense
 from rpvbnn.display.page import Card, Cell, Grid
-from rpvbnn.display.plots import BLUE, GREY, ORANGE, ColourKey, label, new_figure, plain, room_for
+from rpvbnn.display.plots import ColourKey, label, new_figure, plain, room_for
+from rpvbnn.io.names import examples
 from rpvbnn.model.ensemble import Ensemble
-from rpvbnn.model.findings import PanelSearch
 from rpvbnn.model.tables import feature_ranking
-from rpvbnn.outcomes.scores import score_name
 from rpvbnn.report.summary import view_title
 from rpvbnn.seeds import generator
 
@@ -61,6 +58,17 @@ def feature_grid(top: pd.DataFrame) -> Grid:
     return Grid(list(columns), list(zip(*columns.values(), strict=True)))
 
 
+def stand_in_sentence(ranking: pd.DataFrame) -> str:
+    """Say why features that are significant on their own may have little importance."""
+    if "stand_in" not in ranking or "q_value" not in ranking:
+        return ""
+    passed_over = ranking["feature"][(ranking["stand_in"] != "") & (ranking["q_value"] < 0.05)]
+    return (
+        f"Features with q < 0.05 that have little or no importance because a correlated one stands "
+        f"in for them: {examples(passed_over.tolist())}. The ranking's column stand_in names it."
+    ) * (not passed_over.empty)
+
+
 def feature_card(model: Ensemble, ranking: pd.DataFrame | None = None) -> Card:
     ranking = feature_ranking(model) if ranking is None else ranking
     top = top_features(model, ranking, FEATURES_SHOWN)
@@ -86,54 +94,9 @@ def feature_card(model: Ensemble, ranking: pd.DataFrame | None = None) -> Card:
             f"all features that vary) are of one feature's {top['scale'].iloc[0]}, in the cells "
             "that were measured. They allow for any groups, batches and covariates."
         )
+    sentence = f"{sentence} {stand_in_sentence(ranking)}".strip()
     title = "Top features" if model.panel is None else "The panel"
     return Card(title, sentence, grid=feature_grid(top), wide=True, badge="training rows")
-
-
-def panel_search_cards(model: Ensemble) -> list[Card]:
-    """Show how the score grows with the panel's size, and how steadily the panel was chosen."""
-    if (search := model.findings.panel) is None or model.panel is None:
-        return []
-    chosen = pd.Series(search.chosen, model.schema.names)
-    return [
-        _score_against_size(search, len(model.panel), model.outcome.headline),
-        _times_chosen(chosen.sort_values(ascending=False, kind="stable"), model.panel),
-    ]
-
-
-def _score_against_size(search: PanelSearch, size: int, score: str) -> Card:
-    figure, (axes,) = new_figure()
-    axes.plot(search.sizes, search.scores, "o-", color=BLUE, lw=1.6)
-    axes.axvline(size, color=ORANGE, lw=1.3, zorder=1)
-    axes.set_xscale("log")
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xticks(search.sizes, [str(count) for count in search.sizes])
-    label(axes, "Features in the panel", f"Held-out {score_name(score)}")
-    sentence = (
-        "The score of a quick ridge model on panels that each fold chose for itself; the line "
-        "marks this panel. Taking the size where it peaks would flatter the estimate a little."
-    )
-    return Card("Score against panel size", sentence, figure, badge="held-out rows")
-
-
-def _times_chosen(chosen: pd.Series, panel: Sequence[str]) -> Card:
-    kept = chosen.index.isin(panel)
-    rivals = chosen[~kept & (chosen > 0)].head(_RIVALS_SHOWN)
-    ours = chosen[kept].head(2 * FEATURES_SHOWN)
-    names = [plain(name) for name in (*ours.index, *rivals.index)]
-    figure, (axes,) = new_figure(height=max(2.0, 1 + 0.17 * len(names)), left=room_for(names))
-    tints = [BLUE] * len(ours) + [GREY] * len(rivals)
-    axes.hlines(range(len(names)), 0, [*ours, *rivals], colors=tints, lw=8)
-    axes.set_yticks(range(len(names)), names)
-    axes.set(xlim=(0, 1.05), ylim=(len(names) - 0.4, -0.6))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(False)
-    label(axes, "Folds that chose it", "")
-    sentence = (
-        "The share of the folds whose own panel held each feature; grey ones are not in this "
-        "panel. One that few chose could be swapped for another."
-    )
-    return Card("How often each was chosen", sentence, figure)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.model.tables import feature_ranking
 from rpvbnn.outcomes.base import HELD_OUT, Prediction, Request, Scored
 from rpvbnn.outcomes.scores import score_intervals
-from rpvbnn.report import feature_cards, summary
+from rpvbnn.report import feature_cards, panel_cards, summary
 from rpvbnn.report.block_cards import block_cards
 from rpvbnn.report.feature_cards import FEATURES_SHOWN, Samples, feature_card, sample_cards
 from rpvbnn.report.summary import score_card, score_tiles
@@ -148,7 +148,7 @@ class ModelReport:
             self._features(samples),
             summary.methods_section(model),
             *([Section("How the data was read", bullets=notes)] if notes else []),
-            Section("The members", members, member_cards(model)),
+            *([] if model.equation else [Section("The members", members, member_cards(model))]),
         ]
         alerts = [*(alerts if warnings is None else warnings), *model.findings.notes.values()]
         alerts += [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
@@ -178,7 +178,8 @@ class ModelReport:
             ]
         best = method_of(model.settings).dimension_sentence(model.main)
         parts.append(
-            f"{summary.view_sentence(model)}\nBest dimension: {best}\n"
+            panel_cards.terminal_text(model)
+            or f"{summary.view_sentence(model)}\nBest dimension: {best}\n"
             f"The members that predict have about {model.model_dim} dimensions."
         )
         if findings.signal_found is not False:
@@ -188,6 +189,7 @@ class ModelReport:
             parts.append(Grid([title, *grid.header[1:]], grid.rows).text())
             if findings.effects is not None:
                 parts[-1] += f"\nEffect sizes and q-values are of the {findings.effects.scale}."
+            parts.append(feature_cards.stand_in_sentence(self.ranking))
         return "\n\n".join(filter(None, parts))
 
     def _performance(self, scored: Scored) -> Section:
@@ -209,7 +211,7 @@ class ModelReport:
     def _features(self, samples: Samples | None) -> Section:
         model = self.model
         lead = ""
-        cards = [feature_card(model, self.ranking), *feature_cards.panel_search_cards(model)]
+        cards = [feature_card(model, self.ranking), *panel_cards.panel_cards(model)]
         if model.findings.signal_found is False:  # a heat map of lucky features would convince
             lead = "With no signal, this ranking may be all chance."
         elif samples is not None:
@@ -246,4 +248,4 @@ def _affordable_rows(model: Ensemble) -> int:
         c.draws * (len(c.fitted.posterior.mu) + activations) + features * c.fitted.posterior.dim
         for c in model.components
     )
-    return int(np.clip(_MULTIPLICATIONS / work, _LEAST_ROWS, _MOST_ROWS))
+    return int(np.clip(_MULTIPLICATIONS / max(work, 1), _LEAST_ROWS, _MOST_ROWS))

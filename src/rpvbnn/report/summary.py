@@ -20,6 +20,7 @@ from rpvbnn.version import __version__
 
 VIEW_TITLES = {
     "raw": "values as given",
+    "panel": "values as the panel takes them",
     "log": "logarithms",
     "rank": "ranks within each feature",
     "sample_rank": "ranks within each sample",

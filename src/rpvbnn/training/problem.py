@@ -124,7 +124,8 @@ class Problem:
         """The number of features after encoding and screening, without the covariates."""
         settings = self.settings.preprocess
         count = int((~self.inputs.is_covariate & ~self.inputs.unused).sum())
-        return min(settings.panel or settings.screen or count, count)
+        panels = self.tables.panels
+        return len(panels[None]) if panels else min(settings.screen or count, count)
 
     @property
     def covariates(self) -> int:

@@ -1,7 +1,7 @@
 """The training rows in each view and fold, scaled and narrowed as members need them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -20,9 +20,10 @@ from rpvbnn.arrays import (
 from rpvbnn.data import preparation
 from rpvbnn.data.dataset import fitting_rows
 from rpvbnn.data.inputs import Inputs
+from rpvbnn.data.panel_values import PanelValues
 from rpvbnn.data.preparation import Preparation
 from rpvbnn.data.view_choice import main_view, suitable_views
-from rpvbnn.data.views import VIEWS
+from rpvbnn.data.views import VIEWS, View
 from rpvbnn.likelihoods.base import Targets
 from rpvbnn.projections.guide import MOST_DIRECTIONS, USUAL_DIRECTIONS, Guide, strongest
 from rpvbnn.seeds import derive_seed
@@ -75,6 +76,7 @@ class Tables:
     settings: Settings
     batches: Sequence[Ints] = ()  # the rows of each batch that is aligned
     panels: dict[int | None, list[str]] | None = None  # by fold
+    values: PanelValues | None = None  # the view "panel", of all measurements
     _kept: dict[str, dict[int | str | None, ScaledRows]] = field(default_factory=dict)
 
     @cached_property
@@ -155,13 +157,23 @@ class Tables:
     def _learn(self, view: str, inputs: Inputs, columns: Ints | None) -> ScaledRows:
         encoded = self.encoded if columns is None else self.encoded[:, columns]
         settings, covariates = self.settings.preprocess, inputs.is_covariate
-        suited = [self._suited[block] for block in inputs.blocks or self._suited]
-        kinds = [VIEWS[view if view in own else main_view(own)] for own in suited]
-        kind = preparation.per_block(kinds, inputs.block_of[inputs.measured])
+        kept = np.ones(len(covariates), dtype=bool)
+        if self.values is not None and view == self.values.name:
+            measured = np.flatnonzero(self.inputs.measured)
+            values = self.values.keeping(
+                np.isin(measured, measured if columns is None else columns)
+            )
+            kept[inputs.measured] = ~values.is_reference  # which only divides the others
+            kind: Callable[[Reals], View] = values.relearn
+        else:
+            suited = [self._suited[block] for block in inputs.blocks or self._suited]
+            kinds = [VIEWS[view if view in own else main_view(own)] for own in suited]
+            kind = preparation.per_block(kinds, inputs.block_of[inputs.measured])
         learnt, x = Preparation.learn(encoded, kind, inputs.measured, settings)
         for rows in self.batches:
             x[rows] = learnt.aligned(encoded[rows], settings).apply(encoded[rows], np.float32)
         table = ScaledRows(learnt, x, 0, columns)
-        if covariates.any():
-            table = table.keeping(np.argsort(covariates, kind="stable"))
+        if covariates.any() or not kept.all():
+            order = np.argsort(covariates, kind="stable")
+            table = table.keeping(order[kept[order]])
         return replace(table, covariates=int(covariates.sum()))

@@ -39,8 +39,3 @@ SIGNAL_ODDS = 50
 STABILITY_NEGLIGIBLE_WEIGHT = 0.2
 # Covariates are few, so one nonlinear and one linear family suffice for the fit on them alone.
 COVARIATE_FAMILIES = ("principal", "linear")
-
-# The report scores panels of these sizes with a ridge regression, as that is quick. Its penalty is
-# this much for each row.
-PANEL_SIZES = (1, 2, 3, 5, 8, 10, 15, 20, 30)
-PANEL_RIDGE = 0.3

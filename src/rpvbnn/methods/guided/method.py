@@ -19,7 +19,6 @@ from rpvbnn.methods import report
 from rpvbnn.methods.base import Average, Method, Stage, Train
 from rpvbnn.methods.grid import search_members
 from rpvbnn.methods.guided import constants
-from rpvbnn.methods.guided.panel import choose_panels
 from rpvbnn.methods.guided.ranking import Candidate, Ranking, candidate_of, rank
 from rpvbnn.methods.weights import usable
 from rpvbnn.model.ensemble import Ensemble
@@ -60,12 +59,9 @@ class Guided(Method):
     def prepare(
         self, train: Dataset, settings: Settings, choices: Choices, validation: Dataset | None
     ) -> Problem:
-        """Split the rows into folds, and choose any panel within each."""
+        """Split the rows into folds."""
         folds = settings.weighting.folds
-        problem = Problem(train, settings, choices, folds=folds, validation=validation)
-        if settings.preprocess.panel:
-            problem.tables.panels, problem.panel_search = choose_panels(problem)
-        return problem
+        return Problem(train, settings, choices, folds=folds, validation=validation)
 
     def search(self, problem: Problem, dim: int | None = None, replicate: int = 0) -> list[Member]:
         return _on_each_fold(problem, super().search(problem, dim, replicate))

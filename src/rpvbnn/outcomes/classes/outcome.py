@@ -21,6 +21,7 @@ from rpvbnn.outcomes import base
 from rpvbnn.outcomes.base import (
     Baseline,
     Choices,
+    EquationForm,
     Outcome,
     Prediction,
     Request,
@@ -309,6 +310,23 @@ class Classes(Outcome):
         names = [n if isinstance(n, str) else f"class {n}" for n in self.classes.tolist()]
         most = np.abs(slopes).argmax(1)
         return names, most if self.target is None else np.full_like(most, self.target)
+
+    def equation_form(self) -> EquationForm:
+        """Each class has a score against the first one that is not positive."""
+        names = [str(name) for name in self.classes.tolist()]
+        baseline = int(self.target == 0)
+        logits = np.eye(len(names))[-self.likelihood.outputs :]
+        contrasts = np.delete(logits - logits[:, [baseline]], baseline, axis=1)
+        others = names[:baseline] + names[baseline + 1 :]
+        subject = "each class" if len(others) > 1 else f"'{others[0]}'"
+        formula = "exp(score) / (1 + sum of exp(score))"
+        rows: list[dict[str, Any]] = [
+            {"term": "prediction", "class": names[baseline], "transform": formula}
+        ]
+        if (threshold := self.threshold) is not None:
+            rows += [{"term": "threshold", "class": self.positive_label, "coefficient": threshold}]
+        meaning = f"the log-odds of {subject} against '{names[baseline]}'"
+        return EquationForm(others, contrasts, meaning, rows, "odds_ratio")
 
     def cards(self, scored: Scored, own: Prediction | None, request: Request) -> list[Card]:
         truth = self.is_class(scored.labels)

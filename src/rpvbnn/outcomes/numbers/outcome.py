@@ -13,7 +13,15 @@ from rpvbnn.display.page import Card
 from rpvbnn.errors import InputError
 from rpvbnn.likelihoods import Gaussian
 from rpvbnn.outcomes import base
-from rpvbnn.outcomes.base import Baseline, Choices, Outcome, Prediction, Request, Scored
+from rpvbnn.outcomes.base import (
+    Baseline,
+    Choices,
+    EquationForm,
+    Outcome,
+    Prediction,
+    Request,
+    Scored,
+)
 from rpvbnn.outcomes.numbers import report
 from rpvbnn.outcomes.numbers.scale import best_scale
 
@@ -124,6 +132,15 @@ class Numbers(Outcome):
         # An open end is left blank, as a spreadsheet would take -inf for a formula.
         low, high = np.nan_to_num(ends, posinf=np.nan, neginf=np.nan).T
         return {"prediction": self.expected(prediction), "low": low, "high": high}
+
+    def equation_form(self) -> EquationForm:
+        own = self.likelihood
+        formula, meaning = "score", "the outcome"
+        if own.offset is not None:
+            formula = f"{own.smearing:.10g} * exp(score) {-own.offset + 0:+.10g}"
+            meaning = f"log(outcome {own.offset:+.3g})" if own.offset else "log(outcome)"
+        row = {"term": "prediction", "transform": formula if own.signed else f"max({formula}, 0)"}
+        return EquationForm([""], np.array([[own.deviation]]), meaning, [row], offset=own.mean)
 
     def cards(self, scored: Scored, own: Prediction | None, request: Request) -> list[Card]:
         cards = report.cards(scored, self.likelihood.expected(scored.predictive))

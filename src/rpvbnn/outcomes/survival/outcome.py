@@ -17,7 +17,15 @@ from rpvbnn.errors import InputError
 from rpvbnn.io import ReadOptions, Table
 from rpvbnn.likelihoods import Survival
 from rpvbnn.likelihoods.survival import cumulative_hazard
-from rpvbnn.outcomes.base import Baseline, Choices, Outcome, Prediction, Request, Scored
+from rpvbnn.outcomes.base import (
+    Baseline,
+    Choices,
+    EquationForm,
+    Outcome,
+    Prediction,
+    Request,
+    Scored,
+)
 from rpvbnn.outcomes.survival import report
 
 RECORD = np.dtype([("event", bool), ("time", np.float64)])  # of one label
@@ -158,6 +166,13 @@ class SurvivalTimes(Outcome):
             "risk_group": "" if groups is None else np.array(report.RISK_GROUPS)[groups],
             **{f"survival_{time:g}": column for time, column in curves},
         }
+
+    def equation_form(self) -> EquationForm:
+        formula = "exp(-baseline * exp(score))"
+        steps = zip(self.likelihood.times.tolist(), self.likelihood.baseline, strict=True)
+        rows: list[dict[str, Any]] = [{"term": "prediction", "transform": formula}]
+        rows += [{"term": "baseline", "level": time, "coefficient": own} for time, own in steps]
+        return EquationForm([""], np.eye(1), "the log hazard ratio", rows, "hazard_ratio")
 
     def cards(self, scored: Scored, own: Prediction | None, request: Request) -> list[Card]:
         time = request.times[0] if request.times else self.horizon

@@ -1,0 +1,233 @@
+"""Fits one linear model to a panel, and tells whether the networks are clearly better than it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import stdtrit
+
+from rpvbnn.arrays import Floats, Ints
+from rpvbnn.data.panel_values import PanelValues
+from rpvbnn.methods import features_add
+from rpvbnn.model.ensemble import Ensemble
+from rpvbnn.model.equation import BlockTerms, Equation, Intervals
+from rpvbnn.outcomes.adjustment import adjusters, regress
+from rpvbnn.outcomes.base import Outcome, Scored
+from rpvbnn.pipeline.block_scores import alone_and_lost
+from rpvbnn.pipeline.influence import with_slopes
+from rpvbnn.pipeline.panel.ridge import Regression
+from rpvbnn.seeds import generator
+from rpvbnn.training.problem import Problem
+
+# The prior deviations of a feature's coefficient, for one standard deviation of the feature. The
+# held-out rows choose among them, under a log-normal prior about the usual one.
+_DEVIATIONS = np.geomspace(0.02, 5, 13)
+_USUAL_DEVIATION = 0.3
+# Covariates and batches were not chosen by luck, so they are shrunk no more than this.
+_KNOWN_DEVIATION = 1.0
+_INTERCEPT_DEVIATION = 10.0
+_WEAK_DEVIATION = 2.5  # for the intervals; it only keeps a perfect separation finite
+_DRAWS = 32
+_MISSES = 0.05
+# The networks must lead by so many standard errors, and by so many nats in all and for each row.
+_CLEAR_ERRORS = 2.5
+_CLEAR_NATS = 3.0
+_CLEAR_NATS_A_ROW = 0.01
+
+
+def with_equation(problem: Problem, model: Ensemble) -> Ensemble:
+    """Replace a panel's networks by one linear model, unless they are clearly better."""
+    if PanelValues.name not in problem.views or model.held_out is None:
+        return model
+    targets, search = problem.targets, model.findings.panel
+    assert search is not None
+    fits = {fold: _FoldFit.of(problem, fold) for fold in np.unique(targets.folds).tolist()}
+    deviations = _chosen_deviations(problem, fits)
+    equations = {fold: fit.equation(deviations[fold]) for fold, fit in fits.items()}
+    predictive = np.empty_like(model.held_out.predictive)
+    for fold, fit in fits.items():
+        predictive[fit.unseen] = (
+            equations[fold].predict(problem.likelihood, fit.new_rows)[0].numpy()
+        )
+    given = problem.train.labels, problem.batches
+    rivals = [
+        problem.outcome.summary(own, *given)[problem.outcome.headline]
+        for own in (predictive, model.held_out.predictive)
+    ]
+    findings = replace(model.findings, panel=replace(search, rivals=np.array(rivals, dtype=float)))
+    if _clearly_better(problem, model.held_out.predictive, predictive):
+        return replace(model, findings=findings)
+
+    final = _FoldFit.of(problem, None)
+    equation = replace(final.equation(deviations[None]), intervals=final.intervals(predictive))
+    outcome = replace(model.outcome, held_out=replace(model.held_out, predictive=predictive))
+    if problem.inputs.blocks:
+        terms = np.sum([fit.block_terms(equations[fold]) for fold, fit in fits.items()], axis=0)
+        equation = replace(equation, blocks=_scored(problem, outcome, terms))
+    findings = replace(
+        with_slopes(problem, findings, final.slopes(equation)),
+        stability=search.chosen,
+        signal_found=features_add(problem, replace(model.held_out, predictive=predictive)),
+    )
+    return replace(
+        model,
+        outcome=outcome,
+        preparations=(problem.tables.get(PanelValues.name, None).preparation,),
+        components=(),
+        findings=findings,
+        equation=equation,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _FoldFit:
+    """The linear fits on one fold's panel, at each of the deviations.
+
+    The terms are the intercept, the panel's columns, the covariates and the batches. The batches
+    are centred, and left out of the equation, so that it is that of an average batch.
+    """
+
+    problem: Problem
+    fold: int | None
+    x: Floats  # (all training rows, the equation's terms less the intercept)
+    columns: Ints  # the encoded column of each of those
+    regression: Regression
+    priors: Floats  # (deviations, terms)
+    modes: Floats  # (deviations, terms, outputs)
+
+    @classmethod
+    def of(cls, problem: Problem, fold: int | None) -> "_FoldFit":
+        targets, inputs = problem.targets, problem.inputs
+        table = problem.tables.get(PanelValues.name, fold)
+        rows = problem.fitting_rows(fold)
+        weights = targets.row_weights * targets.likelihood.unit_weights(
+            targets.labels, targets.groups
+        )
+        batches = adjusters(problem.rows, problem.batches)[rows]
+        x = table.x.astype(np.float64)
+        design = np.c_[np.ones(len(rows)), x[rows], batches - batches.mean(0)]
+        is_feature = np.isin(
+            np.arange(design.shape[1]) - 1, np.arange(x.shape[1] - table.covariates)
+        )
+        priors = _DEVIATIONS[:, None].clip(_KNOWN_DEVIATION * ~is_feature)
+        priors[:, 0] = _INTERCEPT_DEVIATION
+        # A text column's commonest level is the baseline of its others.
+        sources = inputs.schema.sources[table.sources]
+        by_share = pd.Series(table.preparation.scaler.mean).groupby(sources)
+        priors[:, 1 + by_share.idxmax()[by_share.size() > 1].to_numpy(int)] = 0
+        regression = Regression(
+            problem.likelihood, design, targets.labels[rows], weights[rows].astype(np.float64)
+        )
+        return cls(problem, fold, x, table.sources, regression, priors, regression.fit(priors))
+
+    @property
+    def unseen(self) -> Ints:
+        return np.flatnonzero(self.problem.targets.folds == self.fold)
+
+    @property
+    def new_rows(self) -> torch.Tensor:
+        return torch.from_numpy(self.x[self.unseen])
+
+    @property
+    def terms(self) -> int:
+        return 1 + self.x.shape[1]
+
+    def equation(self, index: int) -> Equation:
+        """Make the equation of one deviation, with draws from its posterior."""
+        likelihood, mode, regression = self.problem.likelihood, self.modes[index], self.regression
+        fitted = likelihood.predictive(likelihood.link(torch.from_numpy(regression.x @ mode)))
+        priors = self.priors[index].copy()
+        priors[0] *= not likelihood.relative  # where an intercept has no meaning
+        root = regression.covariance_root(mode, priors, regression.precision(fitted.numpy()))
+        noise = root @ generator("equation").normal(size=(mode.size, _DRAWS))
+        draws = mode + np.moveaxis(np.concatenate([noise, -noise], axis=2), 2, 0)
+        return Equation(mode[: self.terms], draws[:, : self.terms], np.array(_DEVIATIONS[index]))
+
+    def intervals(self, held_out: Floats) -> Intervals:
+        """Fit again without shrinkage, and widen the intervals for the choice of the features.
+
+        Choosing k of m features leaves a share 0.05 · k / m for each to miss (Benjamini and
+        Yekutieli, 2005). The noise is that of the `held_out` predictions, as the panel's own
+        residuals are too small.
+        """
+        inputs, regression = self.problem.inputs, self.regression
+        # No row counts more than once, whatever the class weights.
+        regression = replace(
+            regression, weights=regression.weights / max(regression.weights.max(), 1)
+        )
+        precision = regression.precision(held_out)
+        priors = _WEAK_DEVIATION * (self.priors[0] > 0)
+        priors[0] = _INTERCEPT_DEVIATION * (not self.problem.likelihood.relative)
+        mode = regression.fit(priors[None], precision)[0]
+        root = regression.covariance_root(mode, priors, precision)
+        is_covariate = inputs.is_covariate[self.columns]
+        share = (~is_covariate).sum() / (~inputs.is_covariate & ~inputs.unused).sum()
+        misses = _MISSES * np.where(np.r_[False, is_covariate], 1, share)
+        multiples = stdtrit(max(regression.weights.sum() - self.terms, 1), 1 - misses / 2)
+        return Intervals(mode[: self.terms], root[: self.terms], multiples)
+
+    def slopes(self, equation: Equation) -> Floats:
+        """Return the contrasts' slopes (outputs, encoded columns) for a standard deviation."""
+        likelihood = self.problem.likelihood
+        scaler = self.problem.tables.get(PanelValues.name, self.fold).preparation.scaler
+        own = likelihood.contrasts(likelihood.link(torch.tensor(equation.coefficients[1:])))
+        slopes = np.zeros((likelihood.outputs, len(self.problem.inputs.measured)))
+        slopes[:, self.columns] = own.numpy().T * scaler.deviation * scaler.factor
+        return slopes
+
+    def block_terms(self, equation: Equation) -> Floats:
+        """Return what each block adds to the raw outputs (blocks, rows, outputs) of unseen rows."""
+        inputs = self.problem.inputs
+        owned = inputs.block_of[self.columns] == np.arange(len(inputs.blocks))[:, None]
+        terms = np.zeros((len(owned), len(self.x), self.problem.likelihood.outputs))
+        terms[:, self.unseen] = self.x[self.unseen] @ (owned[..., None] * equation.coefficients[1:])
+        return terms
+
+
+def _scored(problem: Problem, outcome: Outcome, terms: Floats) -> BlockTerms:
+    """Score each block by leaving out the others' terms, and then its own."""
+    present = problem.inputs.present(problem.encoded)
+    blocks = BlockTerms(terms, present, np.empty(0))
+    scored = Scored.held_out(outcome)
+    assert scored is not None
+    scores = []
+    for own, has in zip(np.eye(len(terms), dtype=bool), present.T, strict=True):
+        ways = [blocks.without(outcome, absent) for absent in (~own, own & False, own)]
+        scores.append(alone_and_lost(scored, ways, has))
+    return replace(blocks, scores=np.array(scores))
+
+
+def _chosen_deviations(problem: Problem, fits: dict[int, _FoldFit]) -> dict[int | None, int]:
+    """Pick the deviation that predicts all held-out rows best, and for each fold, the others'."""
+    likelihood, targets = problem.likelihood, problem.targets
+    raw = np.empty((len(_DEVIATIONS), problem.rows, likelihood.outputs))
+    for fit in fits.values():
+        raw[:, fit.unseen] = fit.modes[:, :1] + fit.x[fit.unseen] @ fit.modes[:, 1 : fit.terms]
+    scores = targets.log_scores(likelihood.predictive(likelihood.link(torch.tensor(raw))).numpy())
+    prior = -np.square(np.log(_DEVIATIONS / _USUAL_DEVIATION)) / 2
+    chosen = {}
+    for fold in (None, *fits):
+        weights = targets.scoring_weights * (targets.folds != fold)
+        chosen[fold] = int(np.argmax(prior + likelihood.pooled(scores @ weights, weights.sum())))
+    return chosen
+
+
+def _clearly_better(problem: Problem, predictive: Floats, rival: Floats) -> bool:
+    """Compare held-out log scores, once each has its best slope and each batch's own level."""
+    likelihood, targets = problem.likelihood, problem.targets
+    weights = targets.scoring_weights
+    if (rows := float(weights.sum())) < 2:
+        return False
+    given = targets.labels, weights, likelihood.guess(problem.rows)
+    batches = adjusters(problem.rows, problem.batches)
+    scores = np.array(
+        [
+            targets.log_scores(regress(likelihood, *given, batches, likelihood.location(own))[0])
+            for own in (predictive, rival)
+        ]
+    )
+    lead = np.subtract(*likelihood.pooled(scores @ weights, rows))
+    by_group = np.bincount(targets.groups, np.subtract(*scores) * weights)
+    is_clear = by_group.sum() > _CLEAR_ERRORS * by_group.std() * np.sqrt(len(by_group))
+    return bool(is_clear and lead > max(_CLEAR_NATS, _CLEAR_NATS_A_ROW * rows))

@@ -1,0 +1,228 @@
+"""What the report, the terminal and the Methods paragraph say of a panel and its equation."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from rpvbnn.display.page import Card, Grid
+from rpvbnn.display.plots import BLUE, GREY, ORANGE, label, new_figure, plain, room_for
+from rpvbnn.io.names import examples
+from rpvbnn.model.ensemble import Ensemble
+from rpvbnn.model.equation_table import equation_table
+from rpvbnn.model.findings import FALSE_DISCOVERIES, PanelSearch
+from rpvbnn.model.folder import EQUATION
+from rpvbnn.outcomes.scores import format_score, score_name
+
+_FEATURES_SHOWN = 40
+_RIVALS_SHOWN = 5
+_TEXT_WIDTH = 100
+_INTERVALS = (
+    "The 95% intervals are for the coefficients that this panel would have in the whole "
+    "population. They come from a fit without shrinkage, and were widened for the choice of the "
+    "features (Benjamini and Yekutieli, 2005), so the shrunken coefficients lie off their centres."
+)
+
+
+def panel_cards(model: Ensemble) -> list[Card]:
+    """Show the equation, how the score grows with the size, and how steadily it was chosen."""
+    if (search := model.findings.panel) is None or model.panel is None:
+        return []
+    chosen = pd.Series(search.chosen, model.inputs.titles)
+    panel = chosen.index[pd.Index(model.schema.names).isin(model.panel)].tolist()
+    return [
+        *_equation_cards(model),
+        _score_against_size(search, len(model.panel), model.outcome.headline),
+        _times_chosen(chosen.sort_values(ascending=False, kind="stable"), panel),
+    ]
+
+
+def terminal_text(model: Ensemble) -> str:
+    """Say how large the panel is and what its model is, with any equation; "" without a panel."""
+    if model.panel is None:
+        return ""
+    sentences = [f"The panel has {_features(len(model.panel))}."]
+    if model.settings.preprocess.panel == "auto":
+        sentences.append(f"Its false discovery rate is at most {FALSE_DISCOVERIES:.0%}.")
+    sentences += [_reference_sentence(model), _model_sentence(model)]
+    text = textwrap.fill(" ".join(filter(None, sentences)), _TEXT_WIDTH)
+    table = equation_table(model)
+    return text if table is None else f"{text}\n\n{_equation_card(model, table).text()}"
+
+
+def methods_sentences(model: Ensemble) -> list[str]:
+    """Say how the panel was chosen, what bounds its errors, and how its model was fitted."""
+    if (search := model.findings.panel) is None:
+        return []
+    bound = (
+        "each feature's own p-value had to be at most 0.02 k / m, for k features kept of m tested, "
+        f"which bounds the false discovery rate by {FALSE_DISCOVERIES:.0%} (Su, 2018)"
+    )
+    if model.panel is None:
+        return [f"A panel was sought, in which {bound}. None passed, so all features were kept."]
+    chosen = f"A panel of {_features(len(model.panel))} was chosen"
+    again = "The choice was repeated within each cross-validation fold."
+    if search.rivals is None:  # its model is the networks, in a view that has no equation
+        return [f"{chosen} by a sparse linear regression.", again]
+    adjusted = [
+        *["the batches"] * (model.held_out is not None and model.held_out.batches is not None),
+        *["the covariates"] * bool(model.inputs.covariates),
+    ]
+    chosen += " by the largest coefficients of an elastic net"
+    chosen += f", after adjustment for {' and '.join(adjusted)}" * bool(adjusted)
+    sentences = [f"{chosen}.", _reference_sentence(model)]
+    if model.settings.preprocess.panel == "auto":
+        sentences.append(f"The BIC set its size, and {bound}.")
+    sentences += [again, _model_sentence(model)]
+    if model.equation is not None:
+        logged = model.panel_values is not None and model.panel_values.pseudocounts.any()
+        clip = model.settings.preprocess.clip
+        sentences += [
+            "Skewed values entered as binary logarithms, with a pseudocount." * bool(logged),
+            f"Values were clipped at {clip:g} standard deviations." if clip else "",
+            "A missing value took the training mean.",
+            f"The model, with {model.outcome.likelihood_name}, had a ridge penalty that "
+            f"cross-validation chose: a prior standard deviation of {model.equation.deviation:.2g} "
+            "for each standardised feature.",
+            "Each batch had its own intercept, and the equation is that of an average batch."
+            * ("the batches" in adjusted),
+            _INTERVALS,
+        ]
+    return [sentence for sentence in sentences if sentence]
+
+
+def _features(count: int) -> str:
+    return f"{count} feature{'s' * (count != 1)}"
+
+
+def _reference_sentence(model: Ensemble) -> str:
+    if not (references := model.references):
+        return ""
+    within = ", within its block," * bool(model.inputs.blocks)
+    return (
+        f"So that depth or dilution does not matter, a value is divided{within} by a reference R "
+        f"from the panel: {'the sum of ' * (len(references) > 1)}{examples(references, 12)}."
+    )
+
+
+def _model_sentence(model: Ensemble) -> str:
+    search, name = model.findings.panel, model.outcome.headline
+    if search is None or search.rivals is None:
+        return "Its model is an average of networks, so it has no equation."
+    linear, networks = (format_score(name, score) for score in search.rivals)
+    scores = f"held-out {score_name(name)} {networks} against {linear}"
+    if model.equation is None:
+        return (
+            "Its model is an average of networks, which did clearly better than a linear equation "
+            f"({scores})."
+        )
+    return f"Its model is one linear equation, as networks did not do clearly better ({scores})."
+
+
+def _equation_cards(model: Ensemble) -> list[Card]:
+    if (table := equation_table(model)) is None:
+        return [Card("No equation", _model_sentence(model), wide=True)]
+    card = _equation_card(model, table)
+    lead = f"{_model_sentence(model)} {_reference_sentence(model)}".strip()
+    whole = replace(card, sentence=f"{lead} {card.sentence}")
+    return [whole, _coefficient_plot(model, table)]
+
+
+def _terms(table: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows that have a coefficient, and give each a `name`."""
+    terms = table[table["term"].isin(["intercept", "feature", "covariate"])]
+    names = []
+    for block, feature, level in terms[["block", "feature", "level"]].to_numpy():
+        name = f"{block}:{feature.removeprefix(f'{block}:')}" if block else feature or "Intercept"
+        names.append(f"{name} = {level}" if level else name)
+    if terms["class"].nunique() > 1:
+        names = [f"{name} ({own})" for name, own in zip(names, terms["class"], strict=True)]
+    return terms.assign(name=names)
+
+
+def _equation_card(model: Ensemble, table: pd.DataFrame) -> Card:
+    form, terms = model.outcome.equation_form(), _terms(table)
+
+    def with_intervals(*columns: str) -> list[str]:
+        return [
+            "" if np.isnan(x) else f"{x:.3g}" + f" ({low:.3g} to {high:.3g})" * (low <= high)
+            for x, low, high in terms[list(columns)].to_numpy().tolist()
+        ]
+
+    columns = {
+        "Term": terms["name"].tolist(),
+        "Value": terms["transform"].replace("x == level", "1 or 0").tolist(),
+        "Coefficient (95%)": with_intervals("coefficient", "low", "high"),
+    }
+    sentence = f"The intercept plus each coefficient times its value is {form.meaning}."
+    if form.ratio:
+        title = form.ratio.replace("_", " ")
+        columns[f"{title.capitalize()} (95%)"] = with_intervals(
+            form.ratio, "ratio_low", "ratio_high"
+        )
+        sentence += f" The {title} is for one unit of the value"
+        logged = terms["transform"].str.contains("log2").any()
+        sentence += ", which for log2 is a doubling." if logged else "."
+    sentence += (
+        f" The intervals allow for the choice of the features. {EQUATION} has all digits, the "
+        "limits at which values are clipped, and what a missing one takes."
+    )
+    if model.for_batches is not None:
+        sentence += " It is for a sample that stands alone; an aligned batch has its own fit."
+    grid = Grid(list(columns), list(zip(*columns.values(), strict=True)))
+    return Card("The equation", sentence, grid=grid, wide=True, badge="training rows")
+
+
+def _coefficient_plot(model: Ensemble, table: pd.DataFrame) -> Card:
+    """Draw the coefficients for one standard deviation, so that they share an axis."""
+    terms = _terms(table).query("term != 'intercept'").head(_FEATURES_SHOWN)
+    names = [plain(name) for name in terms["name"]]
+    ends = terms[["low", "coefficient", "high"]].mul(terms["deviation"], axis=0).to_numpy().T
+    figure, (axes,) = new_figure(height=max(2.0, 1 + 0.2 * len(names)), left=room_for(names))
+    axes.axvline(0, color=GREY, ls="--", lw=1)
+    axes.hlines(range(len(names)), ends[0], ends[2], color=BLUE, lw=1.5)
+    axes.plot(ends[1], range(len(names)), "o", color=BLUE, ms=5)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(False)
+    label(axes, "Coefficient for one standard deviation", "")
+    sentence = f"The change in {model.outcome.equation_form().meaning}. {_INTERVALS}"
+    return Card("Coefficients", sentence, figure, badge="training rows")
+
+
+def _score_against_size(search: PanelSearch, size: int, score: str) -> Card:
+    figure, (axes,) = new_figure()
+    axes.plot(search.sizes, search.scores, "o-", color=BLUE, lw=1.6)
+    axes.axvline(size, color=ORANGE, lw=1.3, zorder=1)
+    axes.set_xscale("log")
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xticks(search.sizes, [str(count) for count in search.sizes])
+    label(axes, "Features in the panel", f"Held-out {score_name(score)}")
+    sentence = (
+        "The score of a quick ridge model on panels that each fold chose for itself; the line "
+        "marks this panel. Taking the size where it peaks would flatter the estimate a little."
+    )
+    return Card("Score against panel size", sentence, figure, badge="held-out rows")
+
+
+def _times_chosen(chosen: pd.Series, panel: Sequence[str]) -> Card:
+    kept = chosen.index.isin(panel)
+    rivals = chosen[~kept & (chosen > 0)].head(_RIVALS_SHOWN)
+    ours = chosen[kept].head(_FEATURES_SHOWN)
+    names = [plain(name) for name in (*ours.index, *rivals.index)]
+    figure, (axes,) = new_figure(height=max(2.0, 1 + 0.17 * len(names)), left=room_for(names))
+    tints = [BLUE] * len(ours) + [GREY] * len(rivals)
+    axes.hlines(range(len(names)), 0, [*ours, *rivals], colors=tints, lw=8)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlim=(0, 1.05), ylim=(len(names) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(False)
+    label(axes, "Folds that chose it", "")
+    sentence = (
+        "The share of the folds whose own panel held each feature; grey ones are not in this "
+        "panel. One that few chose could be swapped for another."
+    )
+    return Card("How often each was chosen", sentence, figure)
