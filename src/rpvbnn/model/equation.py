@@ -47,7 +47,7 @@ class Equation:
 
     coefficients: Floats  # (terms, outputs)
     draws: Floats  # (draws, terms, outputs): from their posterior, for the uncertainty alone
-    deviation: Floats  # (): of the prior on a feature's coefficient
+    shrinkage: Floats  # (2,): a feature's prior deviation, and the factor on the whole fit
     intervals: Intervals | None = None
     blocks: BlockTerms | None = None
 

@@ -84,9 +84,10 @@ def methods_sentences(model: Ensemble) -> list[str]:
             "Skewed values entered as binary logarithms, with a pseudocount." * bool(logged),
             f"Values were clipped at {clip:g} standard deviations." if clip else "",
             "A missing value took the training mean.",
-            f"The model, with {model.outcome.likelihood_name}, had a ridge penalty that "
-            f"cross-validation chose: a prior standard deviation of {model.equation.deviation:.2g} "
-            "for each standardised feature.",
+            f"The model had {model.outcome.likelihood_name} and a ridge penalty, which was weaker "
+            "for the features with the larger coefficients in the elastic net. Cross-validation "
+            f"chose its typical prior standard deviation ({model.equation.shrinkage[0]:.2g} for a "
+            f"standardised feature), and a factor of {model.equation.shrinkage[1]:.2g} on the fit.",
             "Each batch had its own intercept, and the equation is that of an average batch."
             * ("the batches" in adjusted),
             _INTERVALS,

@@ -75,7 +75,8 @@ class Tables:
     targets: Targets
     settings: Settings
     batches: Sequence[Ints] = ()  # the rows of each batch that is aligned
-    panels: dict[int | None, list[str]] | None = None  # by fold
+    # By fold: the features, each with the factor on its prior deviation in a linear model.
+    panels: dict[int | None, dict[str, float]] | None = None
     values: PanelValues | None = None  # the view "panel", of all measurements
     _kept: dict[str, dict[int | str | None, ScaledRows]] = field(default_factory=dict)
 

@@ -24,15 +24,16 @@ from rpvbnn.training.problem import Problem
 # this much for each row. The last size is also the most that `auto` gives.
 _SIZES = (1, 2, 3, 5, 8, 10, 15, 20, 30)
 _CURVE_RIDGE = 0.3
-# The elastic net takes in three times as many features as the panel keeps, so that one which only
+# The elastic net takes in twice as many features as the panel keeps, so that one which only
 # helps beside others can show it. Its ridge penalty is this much for each row.
-_SURPLUS = 3
-_NET_RIDGE = 0.2
+_SURPLUS = 2
+_NET_RIDGE = 0.05
 _SHORTLIST = 300
-# A feature that varies less than its block's others is nearer the assay's noise. It counts for
-# less, as in a moderated t test, but never for under this share: its unit may just be small.
+# An unlogged feature that varies less than its block's others is nearer the assay's noise. It
+# counts for less, as in a moderated t test, but not for under this share: its unit may be small.
 _MODERATION = 0.3
 _LEAST_MODERATED = 0.7
+_LEAST_PROMISE = 0.3
 # Each of the k features of an `auto` panel has p ≤ level · k / (features tested). Any such set has
 # a false discovery rate of at most level · (1 − log level) (Su, 2018), which is FALSE_DISCOVERIES.
 _LEVEL = 0.02
@@ -41,6 +42,8 @@ _LEVEL = 0.02
 _PAIRED_FEATURES = 1000
 _PAIR_LEVEL = 0.01
 _PAIR_SHARE = 0.1
+
+Paths = list[tuple[Ints, Floats]]  # for each regressand, some columns and their coefficients
 
 
 def choose_panels(problem: Problem) -> PanelSearch:
@@ -60,9 +63,11 @@ def choose_panels(problem: Problem) -> PanelSearch:
         for fold, one in choosers.items()
     }
     names = problem.inputs.schema.names
-    tables.panels = {fold: [names[at] for at in panel] for fold, panel in panels.items()}
+    tables.panels = {fold: choosers[fold].promises(panel) for fold, panel in panels.items()}
     if not settings.panel_adjusted:
-        tables.panels = {fold: _by_entry(problem, fold, size or 1) for fold in folds}
+        tables.panels = {
+            fold: dict.fromkeys(_by_entry(problem, fold, size or 1), 1.0) for fold in folds
+        }
     elif {"raw", "log"} & set(settings.views):
         # Other views could show the networks the depth, or need features outside the panel.
         others = () if tables.values.is_reference.any() else ("rank", "gaps")
@@ -71,7 +76,7 @@ def choose_panels(problem: Problem) -> PanelSearch:
         problem.notes["panel"] = (
             f"The panel has only {len(panels[None])}, as no more features vary."
         )
-    chosen = np.mean([pd.Index(names).isin(tables.panels[fold]) for fold in folds[1:]], axis=0)
+    chosen = np.mean([pd.Index(names).isin([*tables.panels[fold]]) for fold in folds[1:]], axis=0)
     scores = _scores_by_size(problem, [choosers[fold] for fold in folds[1:]], sizes)
     tables.release()
     return PanelSearch(sizes, scores, chosen)
@@ -106,8 +111,10 @@ class _Candidates:
         self.factors = usable / np.where(
             usable, deviation * table.preparation.scaler.factor[:width], 1
         )
+        unlogged = inputs.measured.copy()
+        unlogged[inputs.measured] = values.pseudocounts == 0
         for block in np.unique(inputs.block_of):
-            own = usable & (inputs.measured & (inputs.block_of == block))[columns]
+            own = usable & (unlogged & (inputs.block_of == block))[columns]
             if own.sum() >= MANY_FEATURES:
                 relative = deviation[own] / np.median(deviation[own])
                 moderated = relative / np.sqrt(relative**2 + _MODERATION)
@@ -151,7 +158,7 @@ class _Chooser:
 
     def order(self, size: int) -> Ints:
         """Rank all usable columns for a panel of this size."""
-        return pd.unique(np.r_[self._largest(self._paths, size), self._by_strength])
+        return pd.unique(np.r_[_largest(self._paths, size), self._by_strength])
 
     def best(self) -> list[int]:
         return self.candidates.filled(self.order(1)[:1])
@@ -168,12 +175,22 @@ class _Chooser:
         tested = np.flatnonzero(np.isfinite(p_values) & (candidates.factors > 0))
         size = _SIZES[-1]
         while len(allowed := tested[p_values[tested] <= _LEVEL * size / max(len(tested), 1)]):
-            kept = self._worthwhile(self._largest(self._elastic_nets(allowed, size), size)[:size])
+            kept = self._worthwhile(_largest(self._elastic_nets(allowed, size), size)[:size])
             count = len(set(candidates.sources[kept]))
             if not count or p_values[kept].max() <= _LEVEL * count / len(tested):
                 return candidates.filled(kept)
             size = max(count, size // 2) if count < size else size - 1
         return []
+
+    def promises(self, panel: list[int]) -> dict[str, float]:
+        """Name the features, each with a factor on its prior that grows with its coefficient."""
+        candidates = self.candidates
+        names = candidates.problem.inputs.schema.names
+        sizes = np.zeros(len(names))
+        for columns, own in _coefficients(self._paths, len(panel)):
+            np.maximum.at(sizes, candidates.sources[columns], own)
+        relative = np.sqrt(sizes[panel] / (sizes[panel].mean() or 1)).clip(_LEAST_PROMISE)
+        return {names[at]: float(own) for at, own in zip(panel, relative, strict=True)}
 
     def _centred(self, values: np.ndarray) -> Floats:
         """Centre the rows (rows, columns), and scale them so that least squares weighs them."""
@@ -183,7 +200,7 @@ class _Chooser:
     def _take(self, columns: Ints) -> Floats:
         return self._centred(self.candidates.x.take(columns, axis=1)[self._rows])
 
-    def _elastic_nets(self, columns: Ints, most: int) -> list[tuple[Ints, Floats]]:
+    def _elastic_nets(self, columns: Ints, most: int) -> Paths:
         """Return, for each regressand, some of the columns and their path (columns, steps)."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import lars_path_gram
@@ -198,18 +215,6 @@ class _Chooser:
                 path = lars_path_gram(y @ x, gram, n_samples=len(x), max_iter=steps)[2]
             paths.append((own, path))
         return paths
-
-    @staticmethod
-    def _largest(paths: Sequence[tuple[Ints, Floats]], size: int) -> Ints:
-        """List the columns by their coefficients at the step for this size. Classes take turns."""
-        step = _SURPLUS * math.ceil(size / len(paths))
-        turns = []
-        for columns, path in paths:
-            sizes = np.abs(path[:, min(step, path.shape[1] - 1)])
-            ranked = columns[strongest(sizes, int(np.count_nonzero(sizes)))]
-            turns += [(turn, column) for turn, column in enumerate(ranked)]
-        turns.sort(key=lambda pair: pair[0])
-        return pd.unique(np.array([column for _, column in turns], dtype=np.int64))
 
     def _worthwhile(self, order: Ints) -> Ints:
         """Keep the first columns, as many as give least squares its best BIC."""
@@ -237,6 +242,22 @@ class _Chooser:
         least = max(ndtri(_PAIR_LEVEL / scores.size) ** 2, _PAIR_SHARE * self._weights.sum())
         pair = np.unravel_index(scores.argmax(), scores.shape)
         return columns[list(pair) if scores.max() > least else []]
+
+
+def _coefficients(paths: Paths, size: int) -> Paths:
+    """Return each path's columns and absolute coefficients, at the step for a panel's size."""
+    step = _SURPLUS * math.ceil(size / len(paths))
+    return [(columns, np.abs(path[:, min(step, path.shape[1] - 1)])) for columns, path in paths]
+
+
+def _largest(paths: Paths, size: int) -> Ints:
+    """List the columns that have a coefficient, the largest first. Classes take turns."""
+    rankings = [
+        columns[strongest(sizes, int(np.count_nonzero(sizes)))]
+        for columns, sizes in _coefficients(paths, size)
+    ]
+    turns = np.concatenate([np.arange(len(ranking)) for ranking in rankings])
+    return pd.unique(np.concatenate(rankings)[np.argsort(turns, kind="stable")])
 
 
 def _checked_size(problem: Problem) -> int | None:

@@ -20,10 +20,14 @@ from rpvbnn.pipeline.panel.ridge import Regression
 from rpvbnn.seeds import generator
 from rpvbnn.training.problem import Problem
 
-# The prior deviations of a feature's coefficient, for one standard deviation of the feature. The
-# held-out rows choose among them, under a log-normal prior about the usual one.
-_DEVIATIONS = np.geomspace(0.02, 5, 13)
-_USUAL_DEVIATION = 0.3
+# The held-out rows choose the prior deviation of a standardised feature's coefficient, and a factor
+# on the whole fit. A strong prior finds the best direction, and the factor restores its confidence.
+_DEVIATIONS = np.geomspace(0.02, 3, 10)
+_STRETCHES = np.geomspace(1, 4, 7)
+# Their log-normal priors.
+_USUAL_DEVIATION = 0.25
+_DEVIATION_SD = 0.6
+_STRETCH_SD = 0.7
 # Covariates and batches were not chosen by luck, so they are shrunk no more than this.
 _KNOWN_DEVIATION = 1.0
 _INTERCEPT_DEVIATION = 10.0
@@ -43,8 +47,8 @@ def with_equation(problem: Problem, model: Ensemble) -> Ensemble:
     targets, search = problem.targets, model.findings.panel
     assert search is not None
     fits = {fold: _FoldFit.of(problem, fold) for fold in np.unique(targets.folds).tolist()}
-    deviations = _chosen_deviations(problem, fits)
-    equations = {fold: fit.equation(deviations[fold]) for fold, fit in fits.items()}
+    shrinkage = _chosen_shrinkage(problem, fits)
+    equations = {fold: fit.equation(*shrinkage[fold]) for fold, fit in fits.items()}
     predictive = np.empty_like(model.held_out.predictive)
     for fold, fit in fits.items():
         predictive[fit.unseen] = (
@@ -60,7 +64,7 @@ def with_equation(problem: Problem, model: Ensemble) -> Ensemble:
         return replace(model, findings=findings)
 
     final = _FoldFit.of(problem, None)
-    equation = replace(final.equation(deviations[None]), intervals=final.intervals(predictive))
+    equation = replace(final.equation(*shrinkage[None]), intervals=final.intervals(predictive))
     outcome = replace(model.outcome, held_out=replace(model.held_out, predictive=predictive))
     if problem.inputs.blocks:
         terms = np.sum([fit.block_terms(equations[fold]) for fold, fit in fits.items()], axis=0)
@@ -107,13 +111,14 @@ class _FoldFit:
         batches = adjusters(problem.rows, problem.batches)[rows]
         x = table.x.astype(np.float64)
         design = np.c_[np.ones(len(rows)), x[rows], batches - batches.mean(0)]
-        is_feature = np.isin(
-            np.arange(design.shape[1]) - 1, np.arange(x.shape[1] - table.covariates)
-        )
-        priors = _DEVIATIONS[:, None].clip(_KNOWN_DEVIATION * ~is_feature)
-        priors[:, 0] = _INTERCEPT_DEVIATION
-        # A text column's commonest level is the baseline of its others.
         sources = inputs.schema.sources[table.sources]
+        promises = (problem.tables.panels or {})[fold]
+        features = sources[: len(sources) - table.covariates]
+        priors = np.tile(_DEVIATIONS.clip(_KNOWN_DEVIATION)[:, None], design.shape[1])
+        priors[:, 0] = _INTERCEPT_DEVIATION
+        factors = [promises[inputs.schema.names[source]] for source in features]
+        priors[:, 1 : 1 + len(features)] = np.outer(_DEVIATIONS, factors)
+        # A text column's commonest level is the baseline of its others.
         by_share = pd.Series(table.preparation.scaler.mean).groupby(sources)
         priors[:, 1 + by_share.idxmax()[by_share.size() > 1].to_numpy(int)] = 0
         regression = Regression(
@@ -133,7 +138,7 @@ class _FoldFit:
     def terms(self) -> int:
         return 1 + self.x.shape[1]
 
-    def equation(self, index: int) -> Equation:
+    def equation(self, index: int, stretch: float) -> Equation:
         """Make the equation of one deviation, with draws from its posterior."""
         likelihood, mode, regression = self.problem.likelihood, self.modes[index], self.regression
         fitted = likelihood.predictive(likelihood.link(torch.from_numpy(regression.x @ mode)))
@@ -142,7 +147,8 @@ class _FoldFit:
         root = regression.covariance_root(mode, priors, regression.precision(fitted.numpy()))
         noise = root @ generator("equation").normal(size=(mode.size, _DRAWS))
         draws = mode + np.moveaxis(np.concatenate([noise, -noise], axis=2), 2, 0)
-        return Equation(mode[: self.terms], draws[:, : self.terms], np.array(_DEVIATIONS[index]))
+        shrinkage = np.array([_DEVIATIONS[index], stretch])
+        return Equation(stretch * mode[: self.terms], stretch * draws[:, : self.terms], shrinkage)
 
     def intervals(self, held_out: Floats) -> Intervals:
         """Fit again without shrinkage, and widen the intervals for the choice of the features.
@@ -198,18 +204,31 @@ def _scored(problem: Problem, outcome: Outcome, terms: Floats) -> BlockTerms:
     return replace(blocks, scores=np.array(scores))
 
 
-def _chosen_deviations(problem: Problem, fits: dict[int, _FoldFit]) -> dict[int | None, int]:
-    """Pick the deviation that predicts all held-out rows best, and for each fold, the others'."""
+def _chosen_shrinkage(
+    problem: Problem, fits: dict[int, _FoldFit]
+) -> dict[int | None, tuple[int, float]]:
+    """Pick a deviation's index and a stretch by the held-out rows; for a fold, by the others'."""
     likelihood, targets = problem.likelihood, problem.targets
     raw = np.empty((len(_DEVIATIONS), problem.rows, likelihood.outputs))
     for fit in fits.values():
         raw[:, fit.unseen] = fit.modes[:, :1] + fit.x[fit.unseen] @ fit.modes[:, 1 : fit.terms]
-    scores = targets.log_scores(likelihood.predictive(likelihood.link(torch.tensor(raw))).numpy())
-    prior = -np.square(np.log(_DEVIATIONS / _USUAL_DEVIATION)) / 2
+    outputs = likelihood.link(torch.tensor(raw))
+    scores = np.stack(
+        [targets.log_scores(likelihood.predictive(s * outputs).numpy()) for s in _STRETCHES], axis=1
+    )
+    prior = (
+        -np.add.outer(
+            np.square(np.log(_DEVIATIONS / _USUAL_DEVIATION) / _DEVIATION_SD),
+            np.square(np.log(_STRETCHES) / _STRETCH_SD),
+        )
+        / 2
+    )
     chosen = {}
     for fold in (None, *fits):
         weights = targets.scoring_weights * (targets.folds != fold)
-        chosen[fold] = int(np.argmax(prior + likelihood.pooled(scores @ weights, weights.sum())))
+        posterior = prior + likelihood.pooled(scores @ weights, weights.sum())
+        index, stretch = np.unravel_index(posterior.argmax(), posterior.shape)
+        chosen[fold] = int(index), float(_STRETCHES[stretch])
     return chosen
 
 
