@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 from rpvbnn import RPVBNNClassifier
+from rpvbnn.data.dataset import Dataset
 from rpvbnn.likelihoods import Categorical, Gaussian
 from rpvbnn.methods.stacking import stacking_weights
+from rpvbnn.pipeline.fit import fit_in_memory, prepare
+from rpvbnn.presets import method_settings
 
 
 def test_it_recovers_the_mixture_that_drew_the_labels_and_copies_share_their_weight():
@@ -40,3 +43,16 @@ def test_a_deep_ensemble_averages_distinct_networks_without_noise_in_their_weigh
     np.testing.assert_allclose(found.total, -(p * np.log(p)).sum(1), atol=1e-9)
     assert found.min().min() >= 0
     assert found.epistemic.max() > 0.01
+
+
+def test_the_model_for_aligned_batches_is_stacked_too():
+    rng = np.random.default_rng(0)
+    sites = np.arange(400) % 2
+    x = rng.normal(size=(400, 4))
+    rows = Dataset(x + 0.3 * sites[:, None], x[:, 0] > 0, batches=sites)
+    changes = {"weighting.name": "stacking", "trainer.max_epochs": 100, "averaging.max_dim": 4}
+    train, validation, new = (rows.take(part) for part in np.split(np.arange(400), [120, 200]))
+    model = fit_in_memory(prepare(train, method_settings("paper", changes), validation=validation))
+    assert "stacking" in model.for_batches.findings.weighted_by
+    shifted = model.rows(new.features + 9 * new.batches[:, None], batches=new.batches)
+    assert (model.predict(shifted).predictive.argmax(1) == new.labels).mean() > 0.85

@@ -207,4 +207,4 @@ def test_a_part_that_a_stack_would_change_trains_alone(case):
 def test_code_that_fails_only_later_in_a_stack_names_the_cure():
     late = with_kl(lambda m: m.network.kl().item() if m.global_step == 1 else 0)
     with pytest.raises(InputError, match="stackable = False"):
-        train(problem := problem_with(late), at(problem, 2))
+        train(problem := problem_with(late), at(problem, 2, 3))

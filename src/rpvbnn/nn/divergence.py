@@ -4,6 +4,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -81,9 +82,17 @@ def _own_kl(module: nn.Module) -> Callable[[], Tensor] | None:
         if isinstance(found, Tensor):
             return found.clone
         if callable(found) and not isinstance(found, nn.Module):
-            try:
-                inspect.signature(found).bind()
-            except TypeError:  # a formula for any two distributions
-                continue
-            return found
+            is_method = inspect.ismethod(found)
+            if _takes(found.__func__ if is_method else found, int(is_method)):
+                return found  # and not a formula for any two distributions
     return None
+
+
+@lru_cache
+def _takes(function: Callable[..., object], count: int) -> bool:
+    """Whether it can be called with so many arguments. Every step of training asks."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    return True

@@ -34,9 +34,9 @@ def standard_normal(seeds: Tensor, draws: range, size: int | Tensor, dtype: torc
     keys = _mix(seeds ^ _mix(counters)[:, None])  # (draws, members)
     bits = _mix(_mix(index) ^ keys[..., None])
     # Box-Muller, with both uniforms cut from one word.
-    radius = (_shift(bits, ANGLE_BITS).to(dtype) + 0.5) / (1 << RADIUS_BITS)
-    angle = ((bits & ((1 << ANGLE_BITS) - 1)).to(dtype) + 0.5) / (1 << ANGLE_BITS) - 0.5
-    return radius.log_().mul_(-2).sqrt_().mul_(angle.mul_(math.pi).sin_())
+    radius = _shift(bits, ANGLE_BITS).to(dtype).add_(0.5).mul_(2**-RADIUS_BITS)
+    angle = (bits & ((1 << ANGLE_BITS) - 1)).to(dtype).add_(0.5 - (1 << ANGLE_BITS - 1))
+    return radius.log_().mul_(-2).sqrt_().mul_(angle.mul_(math.pi / (1 << ANGLE_BITS)).sin_())
 
 
 def initial_noise(seeds: Sequence[int], size: int) -> Tensor:
@@ -46,14 +46,14 @@ def initial_noise(seeds: Sequence[int], size: int) -> Tensor:
 
 
 def _mix(x: Tensor) -> Tensor:
-    x = (x ^ _shift(x, 16)) * (MIX_1 - (1 << 32))
-    x = (x ^ _shift(x, 13)) * (MIX_2 - (1 << 32))
-    return x ^ _shift(x, 16)
+    x = _shift(x, 16).bitwise_xor_(x).mul_(MIX_1 - (1 << 32))
+    x = _shift(x, 13).bitwise_xor_(x).mul_(MIX_2 - (1 << 32))
+    return _shift(x, 16).bitwise_xor_(x)
 
 
 def _shift(x: Tensor, bits: int) -> Tensor:
     """A logical right shift; torch has only the arithmetic one."""
-    return (x >> bits) & ((1 << (32 - bits)) - 1)
+    return (x >> bits).bitwise_and_((1 << (32 - bits)) - 1)
 
 
 @contextmanager

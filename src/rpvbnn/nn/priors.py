@@ -76,7 +76,8 @@ class GaussianPrior(Prior):
         return _log_normal(weights**2, self.std)
 
     def kl(self, mu: Tensor, sigma: Tensor) -> Tensor:
-        return -_entropy(sigma) - _log_normal(mu**2 + sigma**2, self.std)
+        constant = math.log(self.std) - 0.5
+        return (constant - sigma.log()).add(mu * mu + sigma * sigma, alpha=0.5 / self.std**2)
 
     def extra_repr(self) -> str:
         return f"std={self.std}"

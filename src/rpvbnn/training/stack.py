@@ -146,7 +146,10 @@ class StackModule(VariationalModule):
         def one(own: dict[str, Tensor], x: list[Tensor]) -> Any:
             return functional_call(self, own, (function, *x, *minibatch[1:]), tie_weights=False)
 
-        results = torch.vmap(one)(state, inputs)
+        if len(state["seeds"]) > 1:
+            results = torch.vmap(one)(state, inputs)
+        else:  # as when one member trains on for long; vmap would take a third of its time
+            results = _by_value(one(_by_value(state, 0), [x[0] for x in inputs]), None)
         if state is not whole:
             for name, buffer in self.named_buffers():  # such as running statistics
                 buffer.index_copy_(0, chosen, state[name].detach())
@@ -208,6 +211,8 @@ class StackModule(VariationalModule):
 
     def optimizer_step(self, *arguments: Any, **more: Any) -> None:
         """Take a step, and undo it for the stopped members, whom momentum would move on."""
+        if not self.stopped:
+            return super().optimizer_step(*arguments, **more)
         stopped = torch.tensor(list(self.stopped), dtype=torch.long, device=self.seeds.device)
         resting = {p: p.detach().index_select(0, stopped) for p in self.parameters()}
         super().optimizer_step(*arguments, **more)
@@ -290,6 +295,15 @@ def loss_and_logs(member: Any, batch: Minibatch, index: int) -> tuple[Tensor, di
     member.logged = {}
     output = member.training_step(batch, index)
     return (output["loss"] if isinstance(output, dict) else output).reshape(()), member.logged
+
+
+def _by_value(tensors: Any, index: int | None) -> Any:
+    """Index each tensor within tuples and dicts."""
+    if isinstance(tensors, dict):
+        return {name: _by_value(own, index) for name, own in tensors.items()}
+    if isinstance(tensors, tuple):
+        return tuple(_by_value(own, index) for own in tensors)
+    return tensors[index]
 
 
 def _numbers(module: nn.Module) -> Iterator[tuple[tuple[str, str], float]]:
