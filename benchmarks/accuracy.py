@@ -9,7 +9,8 @@ from benchmarks.scoring.ablation import ablate
 from benchmarks.scoring.blocks import blocks
 from benchmarks.scoring.evidence import dimensions, evidence_ablation, verdicts
 from benchmarks.scoring.measured import cohorts, raw_assays, regression, shifted_assays, survival
-from benchmarks.scoring.safeguards import flags, panel, rare_class, replicates
+from benchmarks.scoring.panels import panel, panel_auto, panel_cohorts
+from benchmarks.scoring.safeguards import flags, rare_class, replicates
 from benchmarks.scoring.trials import Record, Trials, accuracy_and_loss, mean, percent, span
 from benchmarks.scoring.uncertainty import uncertainty
 from benchmarks.scoring.validity import validity
@@ -110,7 +111,7 @@ PARTS: dict[str, Callable[[Trials, Path, int], str]] = {
             regression,
             survival,
         ),
-        *(flags, panel, rare_class, replicates, validity, ablation),
+        *(flags, panel, panel_cohorts, panel_auto, rare_class, replicates, validity, ablation),
         *(verdicts, dimensions, evidence_ablation, uncertainty, blocks),
     )
 }

@@ -1,4 +1,4 @@
-"""Whether flags, panels, prediction sets and the verdict on signal keep their promises."""
+"""Whether flags, prediction sets and the verdict on signal keep their promises."""
 
 import warnings
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from benchmarks.scoring import assays, sets
 from benchmarks.scoring.trials import Record, Trials, mean
@@ -15,10 +14,8 @@ from benchmarks.timing.markdown import section
 from rpvbnn import RPVBNNClassifier
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.views import Logarithms
-from rpvbnn.pipeline.fit import prepare
-from rpvbnn.presets import method_settings
 
-_PANEL, _TRIES = 10, 40
+_TRIES = 40
 # Flags read the table alone, so the least fit will do.
 _LEAST = {"projection.families": ["linear"], "preprocess.views": ["raw"]}
 
@@ -26,35 +23,11 @@ _LEAST = {"projection.families": ["linear"], "preprocess.views": ["raw"]}
 def flags(trials: Trials, data: Path, splits: int) -> str:
     records = [
         trials.remember({"flags": name}, partial(_flagged, *assays.split(table, 0)))
-        for name, table in _tables(data)
+        for name, table in classes_tables(data)
     ]
     rows = [[k, f"{100 * mean(records, k):.1f}"] for k in records[0] if k != "inputs"]
     note = f"Percent of test rows, the mean over one split each of {len(records)} tables."
     return section("Unusual samples", note, ["Rows", "Flagged"], rows)
-
-
-def panel(trials: Trials, data: Path, splits: int) -> str:
-    count, rng = min(splits, 2), np.random.default_rng(0)
-    tables = {name: table for name, table in _tables(data) if table.strata.max() == 1}
-    records = [
-        trials.remember({"panel": name, "seed": seed}, partial(_panels, table, seed))
-        for name, table in tables.items()
-        for seed in range(count)
-    ]
-    shuffled = [
-        trials.remember(
-            {"shuffled panel": name},
-            partial(_panels, Dataset(table.features, rng.permutation(table.labels)), 0),
-        )
-        for name, table in tables.items()
-    ]
-    rows = [
-        [name, *(f"{mean(own, key):.3f}" for key in ("test", "estimate", "lasso"))]
-        for name, own in (("As given", records), ("Shuffled", shuffled))
-    ]
-    note = f"AUC, the mean over {count} splits each of the {len(tables)} tables of two classes."
-    header = ["Labels", "Test", "The model's own estimate", "A lasso held to ten, test"]
-    return section("A panel of ten", note, header, rows)
 
 
 def rare_class(trials: Trials, data: Path, splits: int) -> str:
@@ -78,7 +51,7 @@ def replicates(trials: Trials, data: Path, splits: int) -> str:
     return section("Replicates", note, ["Subjects", "Signal found", "Held-out accuracy"], rows)
 
 
-def _tables(data: Path) -> Iterator[tuple[str, Dataset]]:
+def classes_tables(data: Path) -> Iterator[tuple[str, Dataset]]:
     wide = ((name, _wide(data / "wide" / f"{name}.mat")) for name in sets.WIDE)
     return chain(assays.tables(data, "assays"), wide)
 
@@ -90,14 +63,14 @@ def _wide(path: Path) -> Dataset:
     return Dataset(content["X"].astype(np.float64), content["Y"].ravel())
 
 
-def _fit(train: Dataset, seed: int, **parameters: object) -> RPVBNNClassifier:
+def fit_quietly(train: Dataset, seed: int, **parameters: object) -> RPVBNNClassifier:
     with warnings.catch_warnings(action="ignore"):
         model = RPVBNNClassifier(random_state=seed, **parameters)
-        return model.fit(train.features, train.labels, train.groups)
+        return model.fit(train.features, train.labels, train.groups, train.batches)
 
 
 def _flagged(train: Dataset, test: Dataset, _: Path) -> Record:
-    model, x = _fit(train, 0, max_epochs=1, settings=_LEAST), test.features
+    model, x = fit_quietly(train, 0, max_epochs=1, settings=_LEAST), test.features
     unlogged = np.nanmax(train.features) > 30 or Logarithms.suits(train.features)
     mistaken = np.log2(x.clip(0) + 1) if unlogged else 2**x
 
@@ -113,31 +86,10 @@ def _flagged(train: Dataset, test: Dataset, _: Path) -> Record:
     }
 
 
-def _panels(table: Dataset, seed: int, _: Path) -> Record:
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.svm import l1_min_c
-
-    train, test = assays.split(table, seed)
-    model = _fit(train, seed, panel_size=_PANEL)
-    with warnings.catch_warnings(action="ignore"):
-        ours = model.predict_proba(test.features[:, model.panel_])[:, 1]
-    main = prepare(train, method_settings("guided", {"preprocess.views": ["log", "raw"]})).table()
-    for c in l1_min_c(main.x, train.labels, loss="log") * np.geomspace(1.01, 100, 60):
-        fitted = LogisticRegression(C=c, l1_ratio=1, solver="liblinear", random_state=0)
-        if np.count_nonzero(fitted.fit(main.x, train.labels).coef_) > _PANEL:
-            break
-        lasso = fitted
-    return {
-        "test": roc_auc_score(test.labels, ours),
-        "estimate": float(model.held_out_scores_.auc[0]),
-        "lasso": roc_auc_score(test.labels, lasso.decision_function(main.apply(test.features))),
-    }
-
-
 def _rare(seed: int, _: Path) -> Record:
     x, y = np.random.default_rng(seed).normal(size=(2200, 300)), np.arange(2200) % 100 < 7
     x[y, :5] += 1
-    kept = _fit(Dataset(x[:200], y[:200]), seed).predict_set(x[200:])
+    kept = fit_quietly(Dataset(x[:200], y[:200]), seed).predict_set(x[200:])
     covered = {"common": kept[~y[200:], 0].mean(), "rare": kept[y[200:], 1].mean()}
     return covered | {"size": kept.sum(1).mean()}
 
@@ -145,5 +97,5 @@ def _rare(seed: int, _: Path) -> Record:
 def _noise(seed: int, named: bool, _: Path) -> Record:
     rng, subjects = np.random.default_rng(seed), np.repeat(np.arange(30), 3)
     x = rng.normal(size=(30, 500))[subjects] + 0.143 * rng.normal(size=(90, 500))
-    model = _fit(Dataset(x, subjects % 2, subjects if named else None), seed)
+    model = fit_quietly(Dataset(x, subjects % 2, subjects if named else None), seed)
     return {"signal": model.signal_found_, "accuracy": float(model.held_out_scores_.accuracy[0])}

@@ -116,7 +116,7 @@ def _depth_varies(x: Reals) -> bool:
 
 def _references(x: Reals, most: int) -> Ints:
     """Add features without gaps one at a time, so that their sum best follows the depth."""
-    found = (x > 0).mean(0) * ~np.isnan(x).any(0)
+    found = (x > 0).mean(0) * (np.ptp(x, axis=0) > 0)  # which is False for a feature with gaps
     candidates = np.lexsort((-np.nansum(x, axis=0), -found))[:_MOST_CANDIDATES]
     candidates = candidates[found[candidates] > 0]
     levels = x[:, candidates].clip(0) / np.exp(log_depths(x))[:, None]

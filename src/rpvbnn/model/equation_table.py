@@ -51,7 +51,7 @@ def equation_table(model: Ensemble) -> pd.DataFrame | None:
     if form.ratio:
         slopes = table.loc[table["term"].isin(["feature", "covariate"]), list(_COLUMNS[-3:])]
         table[[form.ratio, "ratio_low", "ratio_high"]] = np.exp(slopes.clip(-700, 700))
-    return table.fillna(dict.fromkeys(_COLUMNS[:6], ""))
+    return table.assign(**{name: table[name].astype(object).fillna("") for name in _COLUMNS[:6]})
 
 
 def _terms(model: Ensemble) -> tuple[list[dict[str, Any]], Floats]:
