@@ -1,5 +1,6 @@
 """method=guided with one part taken away at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from unittest import mock
@@ -7,6 +8,7 @@ from unittest import mock
 from benchmarks.scoring.trials import Record, Trials, each_split
 from rpvbnn.data.splits import Splits
 from rpvbnn.methods import method_of
+from rpvbnn.methods.guided import constants
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.pipeline.fit import fit_ensemble, fit_in_memory, prepare
 from rpvbnn.projections.families import LEARNT
@@ -57,6 +59,9 @@ def _variants(data: Splits, settings: Settings) -> Iterator[tuple[str, Ensemble]
     yield "No second stage", fit_ensemble(unrefitted, members, runner)
     for name, changes in _REFITS.items():
         yield name, fit_in_memory(prepare(data.train, settings.override(changes)))
+    with mock.patch.object(constants, "HOPELESS", math.inf):
+        model = fit_ensemble(problem, members, runner)
+    yield "No candidate dropped", model
     undamped = {
         name: replace(family, learn=replace(family.learn, damped=False))
         for name, family in LEARNT.items()

@@ -1,3 +1,3 @@
 families:
-  [principal, variance, supervised, ridge, sparse, rotation, principal_rotation,
-   linear, linear_supervised, linear_shrunk, lasso]
+  [variance, supervised, ridge, sparse, rotation, principal_rotation,
+   linear_supervised, linear_shrunk, lasso]

@@ -45,11 +45,47 @@ def test_an_overconfident_truth_wins_and_is_cooled():
     np.testing.assert_allclose(ranking.held_out[:, 1], 1 / (1 + np.exp(-TRUE_LOGITS)), atol=0.05)
 
 
+def searched(make_problem, results, paid_for=False):
+    """What the method finds among these results, and the members that it asked for."""
+    problem = make_problem("guided", rows=3000).with_settings({"averaging.refit": False})
+    problem.targets, problem.search_is_trained = TARGETS, paid_for
+    known, asked = {one.member: one for one in results}, []
+
+    def train(problem, members):
+        asked.extend(members)
+        return [known[member] for member in members]
+
+    return Guided().fit(problem, list(known), train), asked
+
+
+def test_a_hopeless_candidate_trains_on_two_folds_only_and_a_sweep_agrees(make_problem):
+    results = candidate("noise", 1, TRUE_LOGITS[::-1]) + candidate("truth", 4, TRUE_LOGITS)
+    raced, asked = searched(make_problem, results)
+    assert [member.fold for member in asked if member.family == "noise"] == [0, 1]
+    whole, asked = searched(make_problem, results, paid_for=True)
+    assert len(asked) == len(whole.stages[0].results) == 6
+    np.testing.assert_array_equal(raced.held_out.predictive, whole.held_out.predictive)
+    assert raced.dimension == whole.dimension
+
+
+def test_a_trial_folds_own_labels_do_not_choose_what_predicts_it(make_problem):
+    """One candidate is hopeless on fold 1 and best on fold 2, so only fold 0 can save it."""
+    found = []
+    for on_first in (TRUE_LOGITS, -TRUE_LOGITS):
+        steady = np.choose(TARGETS.folds, [TRUE_LOGITS, TRUE_LOGITS, -TRUE_LOGITS])
+        noisy = TRUE_LOGITS + np.random.default_rng(1).normal(size=3000)
+        erratic = np.choose(TARGETS.folds, [on_first, noisy, TRUE_LOGITS])
+        average, _ = searched(make_problem, candidate("a", 2, steady) + candidate("b", 2, erratic))
+        found.append(average.held_out.predictive[TARGETS.folds == 0])
+    np.testing.assert_array_equal(*found)
+
+
 def test_equal_candidates_share_by_family_and_their_refits_share_their_weights(make_problem):
     results = [r for kind in (("a", 2), ("a", 3), ("b", 9)) for r in candidate(*kind, TRUE_LOGITS)]
     refits = [result(Member(2, "a", 2)), *(result(Member(2, "b", 9, r)) for r in range(2))]
     problem = make_problem("guided", rows=3000)
     problem.targets = TARGETS
+    problem.search_is_trained = True
     trained = iter([results, refits])
     average = Guided().fit(problem, [], lambda problem, members: next(trained))
     first, second = average.stages

@@ -89,7 +89,7 @@ def fit_ensemble(problem: Problem, members: Sequence[Member], runner: Runner) ->
             held_out[part.block_set] = average.held_out.predictive
         elif part is not problem:
             held_out[part.block_set] = cross_validated(part, average.stages[-1], train)
-        models[part.block_set] = _with_aligned(part, average, runner)
+        models[part.block_set] = _with_aligned(part, own, average, runner)
         if part is not problem:
             part.tables.release()
     return models[""] if "" in models else fuse(problem, models, held_out)
@@ -110,14 +110,17 @@ def _train(
     return sorted(results, key=lambda result: result.member.order)
 
 
-def _with_aligned(problem: Problem, average: Average, runner: Runner) -> Ensemble:
+def _with_aligned(
+    problem: Problem, members: Sequence[Member], average: Average, runner: Runner
+) -> Ensemble:
     """Build the model, and with batches run the method again on aligned rows."""
     model = _assemble(problem, average, runner)
     if not problem.aligned_batches:
         return model
     problem.tables.release()
     aligned = problem.variant(ALIGNED)
-    finished = [result.member for result in average.stages[0].results]
+    tried = {replace(result.member, fold=None) for result in average.stages[0].results}
+    finished = [member for member in members if replace(member, fold=None) in tried]
     again = method_of(problem.settings).fit(aligned, finished, partial(_train, problem, runner))
     return replace(model, for_batches=_assemble(aligned, again, runner))
 

@@ -147,8 +147,8 @@ class Driver:
     def _average(self, name: str, manifest: Manifest) -> None:
         folder = self._root / name
         data, problem = self.data.load(manifest.config, manifest.data_hash)
-        if manifest.single:
-            problem = problem.with_settings({"averaging.refit": False})
+        problem = problem.with_settings({"averaging.refit": False} if manifest.single else {})
+        problem.search_is_trained = True
         runner = FolderRunner(folder, manifest, self._dispatcher, allow_missing=self._allow_missing)
         try:
             model = fit_ensemble(problem, manifest.members, runner)

@@ -35,6 +35,7 @@ _UNSEEN_DRAWS = range(PREDICTION_DRAWS, PREDICTION_DRAWS + HELD_OUT_DRAWS)
 Scorer: TypeAlias = Callable[[Minibatch], dict[str, Tensor]]
 # Long fits pause this often, so that progress shows and signals are handled.
 _MULTIPLICATIONS_A_SPAN = 2e10
+_POINTS_ON_A_FOLD = 5
 
 
 class Observer:
@@ -87,7 +88,10 @@ class Fit(ABC):
     @property
     def marks(self) -> set[int]:
         """The epochs of this round after which the curves get a point."""
-        marks = np.linspace(self.schedule.first, self.schedule.epochs, CURVE_POINTS + 1)
+        # Members on folds are many and brief, so each point costs them much of their time.
+        few = self.members[0].fold is not None and not self.schedule.next_round
+        count = _POINTS_ON_A_FOLD if few else CURVE_POINTS
+        marks = np.linspace(self.schedule.first, self.schedule.epochs, count + 1)
         return set(np.ceil(marks).astype(int).tolist())
 
     @property

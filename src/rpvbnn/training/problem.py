@@ -74,6 +74,7 @@ class Problem:
         self.settings = settings
         self.name = ""  # which `variant` of the rows this is; "" for the rows as given
         self.block_set = ""  # which of `block_sets` this is; "" for the whole table
+        self.search_is_trained = False  # as by a sweep's jobs, before the method is run
         self.families = chosen_families(settings.projection)
         self.device = resolve_device(settings.trainer.accelerator)
         self.outcome = train.kind.learn(train.labels, choices)

@@ -15,6 +15,9 @@ SHARPENING = 1.15
 
 # With few rows, much of one candidate's lead over another is luck, so it counts for only a third.
 TEMPERING = 1 / 3
+# A candidate that trails the best by this many nats on each of two folds would trail by about 25
+# over five, which leaves it under a thousandth of the best one's weight.
+HOPELESS = 5.0
 # Censored times are too noisy for held-out rows to tell candidates apart, so the most strongly
 # shrunk families get these prior odds, or their dimension if that is less.
 RIDGES = ("linear", "linear_shrunk")
@@ -24,7 +27,7 @@ NOISY_RIDGE_ODDS = 20.0
 BOOTSTRAPS = 1000
 
 # Stage 2 shares out this many refits by weight; more cost time and hardly change the average.
-REFITS = 24
+REFITS = 16
 # A candidate with less weight than this would not move a prediction.
 LEAST_WEIGHT = 0.01
 # Each pair of view and family costs a prediction one pass over the table.

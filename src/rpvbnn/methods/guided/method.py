@@ -1,7 +1,8 @@
 """The guided method's two stages.
 
 A *candidate* is one view and family at one dimension. Stage 1 fits it once without each fold, so
-that it predicts every training row unseen. Stage 2 refits the best candidates on all rows.
+that it predicts every training row unseen, unless it proves hopeless first. Stage 2 refits the best
+candidates on all rows.
 """
 
 from collections import Counter, defaultdict
@@ -20,6 +21,7 @@ from rpvbnn.methods.base import Average, Method, Stage, Train
 from rpvbnn.methods.grid import search_members
 from rpvbnn.methods.guided import constants
 from rpvbnn.methods.guided.panel import choose_panels
+from rpvbnn.methods.guided.racing import TRIAL_FOLDS, kept_by_fold
 from rpvbnn.methods.guided.ranking import Candidate, Ranking, candidate_of, rank
 from rpvbnn.methods.weights import usable
 from rpvbnn.model.ensemble import Ensemble
@@ -38,7 +40,7 @@ class Guided(Method):
     """Weighs members by how well they predict rows that they did not see."""
 
     def fit(self, problem: Problem, members: Sequence[Member], train: Train) -> Average:
-        ranking = _ranked(problem, train(problem, members))
+        ranking = _search(problem, members, train)
         stages = [ranking.stage]
         if problem.settings.averaging.refit:
             refits = train(problem, _refit_members(problem, ranking.shortlist))
@@ -86,8 +88,8 @@ class Guided(Method):
         reading = (
             "A dimension's probability is how often it predicts held-out rows best when the rows "
             "are resampled, with a mild preference for small ones. On the right are those losses "
-            "for each family of projections, in its best view. The shaded neighbourhood is the "
-            "interval."
+            "for each family of projections in its best view, without the candidates that were "
+            "dropped after two folds. The shaded neighbourhood is the interval."
         )
         return report.dimension_card(model, _draw_losses, self.dimension_sentence(model), reading)
 
@@ -116,10 +118,18 @@ class Guided(Method):
         return found
 
 
-def _ranked(problem: Problem, results: Sequence[MemberResult]) -> Ranking:
+def _search(problem: Problem, members: Sequence[Member], train: Train) -> Ranking:
+    """Train and weigh stage 1. Hopeless candidates are trained only on the trial folds."""
     for_new_cohorts = problem.targets.by_cohort or problem.name == ALIGNED
     cohorts = problem.batches if for_new_cohorts else None
-    return rank(results, problem.targets, problem.settings.weighting, cohorts)
+    given = problem.targets, problem.settings.weighting, cohorts
+    paid_for = problem.search_is_trained and not problem.name
+    results = train(problem, [m for m in members if paid_for or m.fold in TRIAL_FOLDS])
+    if kept := kept_by_fold(results, *given):
+        members = [m for m in members if any(candidate_of(m) in own for own in kept.values())]
+    if not paid_for and (rest := [m for m in members if m.fold not in TRIAL_FOLDS]):
+        results = sorted(results + train(problem, rest), key=lambda result: result.member.order)
+    return rank(results, *given, kept)
 
 
 def _on_each_fold(problem: Problem, members: Sequence[Member]) -> list[Member]:
@@ -131,7 +141,7 @@ def _by_covariates_alone(problem: Problem, train: Train) -> Floats:
     """Held-out predictions without the features, to show what those add."""
     plain = problem.variant(COVARIATES)
     members = _on_each_fold(plain, search_members(plain, constants.COVARIATE_FAMILIES, None, 0))
-    return _ranked(plain, train(plain, members)).held_out
+    return _search(plain, members, train).held_out
 
 
 def features_add(problem: Problem, held_out: HeldOut) -> bool:

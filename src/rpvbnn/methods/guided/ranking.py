@@ -1,7 +1,7 @@
 """Weights and temperatures, from how well candidates predict held-out rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import torch
 
-from rpvbnn.arrays import Array, Floats, Floats32, Ints, Mask, Reals
+from rpvbnn.arrays import Array, Floats, Floats32, Ints, Reals
 from rpvbnn.errors import InputError
 from rpvbnn.likelihoods import Likelihood
 from rpvbnn.likelihoods.base import Targets
@@ -22,6 +22,7 @@ from rpvbnn.seeds import generator
 from rpvbnn.settings import WeightingSettings
 
 _CELLS_AT_ONCE = 1 << 20
+SCALE_LOG_PRIOR = -((np.log(constants.SCALES) / constants.SCALE_PRIOR_SD) ** 2) / 2
 
 Candidate: TypeAlias = tuple[str, str, int]  # view, family, dimension
 
@@ -39,57 +40,58 @@ def rank(
     targets: Targets,
     settings: WeightingSettings,
     cohorts: Ints | None = None,
+    kept: Mapping[int, set[Candidate]] | None = None,
 ) -> Ranking:
     """Weigh the members of stage 1, to suit a new cohort if the rows' `cohorts` are given.
 
     Without the user's prior, the weights take all dimensions as equally likely, and the choice of
-    the best dimension takes a prior of 1/d.
+    the best dimension takes a prior of 1/d. Only a candidate that some trial fold has `kept` gets
+    weight.
     """
     dim_prior = settings.prior
     likelihood, folds = targets.likelihood, targets.folds
     places, outputs = _by_candidate(results, folds)
     candidates = [results[own[0]].member for own in places]
     dims = np.array([candidate.dim for candidate in candidates])
-    prior = _log_prior(candidates, targets) + log_prior_over(dims, dim_prior)
+    prior = _log_prior(candidates, results, targets) + log_prior_over(dims, dim_prior)
     if likelihood.relative and targets.by_cohort:
         outputs = [_levelled(z, folds) for z in outputs]
     row_weights = targets.scoring_weights
-    tempering = constants.TEMPERING * _worth(row_weights, cohorts, settings.cohort_correlation)
-    tried = (_predictive(z, constants.SCALES, likelihood) for z in outputs)
+    tempering = constants.TEMPERING * worth(row_weights, cohorts, settings.cohort_correlation)
+    tried = (at_scales(z, constants.SCALES, likelihood) for z in outputs)
     scores: Array = (
         np.stack([*map(targets.log_scores, tried)]) * row_weights
     )  # (candidates, scales, rows)
     scales = constants.SCALES * (constants.SHARPENING if likelihood.averaging_blurs else 1.0)
 
-    def weigh(rows: Mask) -> tuple[Floats, Ints, dict[Candidate, float]]:
-        """From these rows alone, each candidate's weight and scale's index, and the shortlist."""
-        sums = scores.sum(-1) if rows.all() else scores @ rows
-        weights, picks = _weigh(
-            likelihood.pooled(sums, float(row_weights @ rows)), prior, tempering
-        )
+    def weigh(fold: int | None) -> tuple[Floats, Ints, dict[Candidate, float]]:
+        """Without this fold, each candidate's weight and scale's index, and the shortlist."""
+        rows = folds != fold
+        sums = scores.sum(-1) if fold is None else scores @ rows
+        totals = likelihood.pooled(sums, float(row_weights @ rows))
+        weights, picks = _weigh(totals, prior + _barred(candidates, kept, fold), tempering)
         shortlist = _shortlist(candidates, weights)
         if settings.name == "stacking":  # among the shortlist, so that it needs no other refits
-            kept = [i for i, one in enumerate(candidates) if candidate_of(one) in shortlist]
-            parts = np.vstack(
-                [_predictive(outputs[i], scales[[picks[i]]], likelihood) for i in kept]
-            )
+            some = [i for i, one in enumerate(candidates) if candidate_of(one) in shortlist]
+            parts = np.vstack([at_scales(outputs[i], scales[[picks[i]]], likelihood) for i in some])
             weights = np.zeros_like(weights)
-            weights[kept] = stacking_weights(parts, likelihood, targets.labels, row_weights * rows)
+            weights[some] = stacking_weights(parts, likelihood, targets.labels, row_weights * rows)
         return weights, picks, shortlist
 
-    held_out = np.zeros(_predictive(outputs[0], scales[:1], likelihood).shape[1:])
+    held_out = np.zeros(at_scales(outputs[0], scales[:1], likelihood).shape[1:])
     for fold in np.unique(folds):
         unseen = folds == fold
-        weights, picks, _ = weigh(~unseen)
-        for z, weight, pick in zip(outputs, weights, picks, strict=True):
-            own = _predictive(z[:, unseen], scales[[pick]], likelihood, torch.float64)
-            held_out[unseen] += weight * own[0]
+        weights, picks, _ = weigh(fold)
+        for i in np.flatnonzero(weights):
+            own = at_scales(outputs[i][:, unseen], scales[[picks[i]]], likelihood, torch.float64)
+            held_out[unseen] += weights[i] * own[0]
 
-    weights, picks, shortlist = weigh(folds >= 0)
+    weights, picks, shortlist = weigh(None)
     pooled = partial(likelihood.pooled, rows=float(row_weights.sum()))
     best = scores[np.arange(len(picks)), picks]
     losses = -pooled(best.sum(1)) / max(row_weights.sum(), 1e-12)
     preference = log_prior_over(dims, dim_prior) if dim_prior else -np.log(dims)
+    preference = preference + _barred(candidates, kept, None)
     winners = dims[(pooled(best @ _resampled(targets.groups)) + preference[:, None]).argmax(0)]
 
     def by_member(values: Floats, otherwise: float) -> Floats:
@@ -103,7 +105,8 @@ def rank(
         by_member(scales[picks], 1),
         by_member(losses, np.nan),
     )
-    posterior = {int(dim): float(np.mean(winners == dim)) for dim in np.unique(dims)}
+    tried_dims = sorted({result.member.dim for result in results if not result.diverged})
+    posterior = {dim: float(np.mean(winners == dim)) for dim in tried_dims}
     return Ranking(stage, posterior, held_out, shortlist)
 
 
@@ -141,9 +144,23 @@ def _by_candidate(results: Sequence[MemberResult], folds: Ints) -> tuple[Ints, l
     return np.array(places), [z[:, row_order] for z in outputs]
 
 
-def _log_prior(candidates: Sequence[Member], targets: Targets) -> Floats:
+def _barred(
+    candidates: Sequence[Member], kept: Mapping[int, set[Candidate]] | None, without: int | None
+) -> Floats:
+    """A log-prior of -inf for each candidate that no trial fold but `without` has kept, else 0."""
+    allowed = set[Candidate]().union(
+        *(own for fold, own in (kept or {}).items() if fold != without)
+    )
+    barred = np.array([candidate_of(one) not in allowed for one in candidates])
+    return np.where(barred & ~barred.all(), -np.inf, 0)
+
+
+def _log_prior(
+    candidates: Sequence[Member], results: Sequence[MemberResult], targets: Targets
+) -> Floats:
     """Each pair of view and family has the same mass, however many dimensions it tries."""
-    sizes = Counter(candidate.kind for candidate in candidates)
+    tried = {replace(result.member, fold=None) for result in results if not result.diverged}
+    sizes = Counter(candidate.kind for candidate in tried)
     families = [candidate.family for candidate in candidates]
     prior = -np.log([sizes[candidate.kind] for candidate in candidates])
     if targets.likelihood.noisy:
@@ -159,7 +176,7 @@ def _levelled(outputs: Floats32, folds: Ints) -> Floats32:
     return outputs - offsets[folds, None].astype(np.float32)
 
 
-def _predictive(
+def at_scales(
     outputs: Floats32, scales: Floats, likelihood: Likelihood, dtype: torch.dtype = torch.float32
 ) -> Reals:
     """The predictive (scales, rows, k) at each inverse temperature, averaged over the draws."""
@@ -170,7 +187,7 @@ def _predictive(
     ).numpy()
 
 
-def _worth(row_weights: Floats32, cohorts: Ints | None, correlation: float) -> float:
+def worth(row_weights: Floats32, cohorts: Ints | None, correlation: float) -> float:
     """Return what a row tells of a new cohort, beside an independent row.
 
     A cohort's k rows favour the same candidates, so they are worth k / (1 + (k − 1)ρ) (Kish, 1965).
@@ -183,7 +200,7 @@ def _worth(row_weights: Floats32, cohorts: Ints | None, correlation: float) -> f
 
 def _weigh(totals: Floats, prior: Floats, tempering: float) -> tuple[Floats, Ints]:
     """From log-likelihoods (candidates, scales), each candidate's weight and best scale's index."""
-    picks = (totals - (np.log(constants.SCALES) / constants.SCALE_PRIOR_SD) ** 2 / 2).argmax(1)
+    picks = (totals + SCALE_LOG_PRIOR).argmax(1)
     return normalised(prior + tempering * totals[np.arange(len(picks)), picks]), picks
 
 
