@@ -192,8 +192,9 @@ def test_survival_in_batches_of_which_one_lacks_a_block():
 
 
 def test_a_panel_spans_the_blocks():
-    model = fit(without(X, "protein", X.index >= 110), Y, panel_size=4)
-    assert {"rna0", "rna1", "protein0", "protein1"} == set(model.panel_)
+    model = fit(without(X, "protein", X.index >= 110), Y, panel_size=5)
+    assert {"rna0", "rna1", "protein0", "protein1"} == set(model.panel_[:4])
+    assert model.panel_[4] in NAMES["rna"]  # the reference, which cancels that block's depth
     assert model.score(NEW[model.panel_], TRUTH) > 0.7
 
 

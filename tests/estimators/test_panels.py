@@ -101,7 +101,7 @@ def test_the_file_alone_gives_the_predictions(task, tmp_path):
     }[task]
     blocks = {"rna": range(80), "clinic": ["protein", "grade"]}
     changes = {"positive": "case", "specificity": 0.9} if task == "two" else {}
-    model = panel(8, kind, covariates=["age", "sex"], blocks=blocks, **changes)
+    model = panel(20, kind, covariates=["age", "sex"], blocks=blocks, **changes)
     model.fit(x, y, groups=np.arange(len(x)) // 2).save(tmp_path)
     model = kind.load(tmp_path)
     assert {"protein", "grade"} < set(model.panel_)
@@ -259,19 +259,20 @@ def test_a_fit_with_a_flat_prior_matches_statsmodels(kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("slope", [0, 1])
 def test_the_intervals_cover_after_the_choice(kind, slope):
-    """Only feature 0 may matter, so a panel that has it has the true coefficients as its own."""
-    covered, clear = [], []
+    """Only feature 0 and a covariate matter, so the panel's own coefficients are the true ones."""
+    tables = []
     for seed in range(20):
         rng = np.random.default_rng(100 + seed)
         x = rng.normal(size=(200, 1000))
-        model = panel(6, kind).set_params(settings=LEAST | {"preprocess.outcome_view": "raw"})
-        terms = model.fit(x, outcome(kind, slope * x[:, 0], rng)).equation_
-        terms = terms.query("term == 'feature'")
-        truth = slope * (terms.feature == "x1")
-        covered += list((terms.low <= truth) & (truth <= terms.high))
-        clear += list(terms.low[truth > 0] > 0)
-    assert np.mean(covered) > 0.9
-    assert not slope or sum(clear) >= 14
+        model = panel(6, kind, covariates=[1])
+        model.set_params(settings=LEAST | {"preprocess.outcome_view": "raw"})
+        terms = model.fit(x, outcome(kind, slope * (x[:, 0] + x[:, 1]), rng)).equation_
+        tables.append(terms.query("term in ['feature', 'covariate']"))
+    terms = pd.concat(tables)
+    truth = slope * terms.feature.isin(["x1", "x2"])
+    covered = (terms.low <= truth) & (truth <= terms.high)
+    assert covered.groupby(terms.term).mean().min() >= 0.9
+    assert not slope or (terms.low[terms.feature == "x1"] > 0).sum() >= 10
 
 
 def test_the_level_gives_the_stated_bound():

@@ -17,7 +17,7 @@ class Intervals:
 
     centres: Floats  # (terms, outputs)
     root: Floats  # (terms, outputs, size): times its transpose, their covariance
-    multiples: Floats  # (terms,): an interval's half-width, in standard errors
+    multiple: Floats  # (): an interval's half-width, in standard errors
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,7 +29,7 @@ def equation_table(model: Ensemble) -> pd.DataFrame | None:
     coefficients[0] += form.offset
     centres[0] += form.offset
     root = np.einsum("ut,tos,oc->ucs", units, intervals.root, form.contrasts, optimize=True)
-    reach = intervals.multiples[:, None] * np.linalg.norm(root, axis=2)
+    reach = intervals.multiple * np.linalg.norm(root, axis=2)
     # A coefficient is shrunk and its interval is not, so the interval is extended to hold it.
     low = np.minimum(centres - reach, coefficients)
     high = np.maximum(centres + reach, coefficients)

@@ -16,6 +16,7 @@ from rpvbnn.outcomes.base import Request, Scored
 from rpvbnn.outcomes.scores import LOSSES, SCORE_TITLES, format_mean, format_score, score_name
 from rpvbnn.report.feature_cards import feature_card
 from rpvbnn.report.model_page import member_cards
+from rpvbnn.report.panel_cards import panel_cards
 from rpvbnn.report.summary import score_card, score_tiles, with_interval
 
 _TESTED = "test rows"
@@ -201,7 +202,7 @@ def _first_split(comparison: Comparison, drawn: Sequence[Card]) -> list[Section]
     cards = [
         *(c for c in model.outcome.cards(scored, prediction, Request()) if c.title not in shown),
         feature_card(model),
-        *member_cards(model),
+        *(panel_cards(model) if model.equation else member_cards(model)),
     ]
     lead = "From that split's training rows alone; the fit command uses all rows."
     return [Section("What the first split's model found", lead, cards)]

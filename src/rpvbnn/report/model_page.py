@@ -236,7 +236,8 @@ def dimension_png(model: Ensemble) -> bytes:
 
 def member_cards(model: Ensemble) -> list[Card]:
     method = method_of(model.settings)
-    return [method.dimension_card(model.main), *method.member_cards(model.main)]
+    dimension = [] if model.panel else [method.dimension_card(model.main)]
+    return [*dimension, *method.member_cards(model.main)]
 
 
 def _affordable_rows(model: Ensemble) -> int:

@@ -114,13 +114,15 @@ def _model_sentence(model: Ensemble) -> str:
     if search is None or search.rivals is None:
         return "Its model is an average of networks, so it has no equation."
     linear, networks = (format_score(name, score) for score in search.rivals)
-    scores = f"held-out {score_name(name)} {networks} against {linear}"
     if model.equation is None:
         return (
-            "Its model is an average of networks, which did clearly better than a linear equation "
-            f"({scores})."
+            "Its model is an average of networks, which did clearly better than a linear equation, "
+            f"whose held-out {score_name(name)} was {linear}."
         )
-    return f"Its model is one linear equation, as networks did not do clearly better ({scores})."
+    return (
+        "Its model is one linear equation, as networks did not do clearly better: their held-out "
+        f"{score_name(name)} was {networks}."
+    )
 
 
 def _equation_cards(model: Ensemble) -> list[Card]:
@@ -204,7 +206,8 @@ def _score_against_size(search: PanelSearch, size: int, score: str) -> Card:
     label(axes, "Features in the panel", f"Held-out {score_name(score)}")
     sentence = (
         "The score of a quick ridge model on panels that each fold chose for itself; the line "
-        "marks this panel. Taking the size where it peaks would flatter the estimate a little."
+        "marks this panel. Each point is as uncertain as the model's own score, so taking the size "
+        "where it peaks would flatter the estimate."
     )
     return Card("Score against panel size", sentence, figure, badge="held-out rows")
 

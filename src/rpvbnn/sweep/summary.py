@@ -113,6 +113,9 @@ def describe(model: Ensemble, summary: dict[str, Any], folder: Path) -> str:
         "Members' dimension": f"{model.model_dim} (the weighted mean of those that predict)",
         "Effective members": f"{summary['effective_members']:.1f} (trained: {counts})",
     }
+    if model.panel:
+        kind = "networks" if model.equation is None else "a linear model: model/equation.csv"
+        lines = {"Panel": f"{len(model.panel)} features, read by {kind}"}
     if summary["signal_found"] is not None:
         lines["Signal found"] = "yes" if summary["signal_found"] else "no"
     if val:

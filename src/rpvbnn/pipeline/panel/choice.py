@@ -54,6 +54,7 @@ def choose_panels(problem: Problem) -> PanelSearch:
     tables.values = panel_values(problem, size or _SIZES[-1])
     candidates = _Candidates(problem)
     sizes = np.unique(np.minimum([*_SIZES, size or 1], candidates.count))
+    sizes = sizes[sizes >= min(1 + tables.values.is_reference.sum(), size or np.inf)]
     choosers = {fold: _Chooser(candidates, fold, int(sizes[-1])) for fold in folds}
     if not size and not choosers[None].supported():
         return PanelSearch(sizes[:0], np.empty(0), np.empty(0))

@@ -167,19 +167,23 @@ class _FoldFit:
         priors[0] = _INTERCEPT_DEVIATION * (not self.problem.likelihood.relative)
         mode = regression.fit(priors[None], precision)[0]
         root = regression.covariance_root(mode, priors, precision)
-        is_covariate = inputs.is_covariate[self.columns]
-        share = (~is_covariate).sum() / (~inputs.is_covariate & ~inputs.unused).sum()
-        misses = _MISSES * np.where(np.r_[False, is_covariate], 1, share)
-        multiples = stdtrit(max(regression.weights.sum() - self.terms, 1), 1 - misses / 2)
-        return Intervals(mode[: self.terms], root[: self.terms], multiples)
+        chosen = (~inputs.is_covariate[self.columns]).sum()
+        misses = _MISSES * chosen / (~inputs.is_covariate & ~inputs.unused).sum()
+        multiple = stdtrit(max(regression.weights.sum() - self.terms, 1), 1 - misses / 2)
+        return Intervals(mode[: self.terms], root[: self.terms], np.array(multiple))
 
     def slopes(self, equation: Equation) -> Floats:
         """Return the contrasts' slopes (outputs, encoded columns) for a standard deviation."""
         likelihood = self.problem.likelihood
         scaler = self.problem.tables.get(PanelValues.name, self.fold).preparation.scaler
         own = likelihood.contrasts(likelihood.link(torch.tensor(equation.coefficients[1:])))
-        slopes = np.zeros((likelihood.outputs, len(self.problem.inputs.measured)))
-        slopes[:, self.columns] = own.numpy().T * scaler.deviation * scaler.factor
+        sources = self.problem.inputs.schema.sources
+        per_unit = pd.DataFrame(own.numpy() * scaler.factor[:, None])
+        # A text column's levels are measured from their mean, so that the baseline has a slope too.
+        levels = per_unit.groupby(sources[self.columns])
+        per_unit -= levels.transform("mean") * (levels.transform("count") > 1)
+        slopes = np.zeros((likelihood.outputs, len(sources)))
+        slopes[:, self.columns] = per_unit.to_numpy().T * scaler.deviation
         return slopes
 
     def block_terms(self, equation: Equation) -> Floats:

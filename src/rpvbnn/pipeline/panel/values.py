@@ -9,8 +9,8 @@ from rpvbnn.data.views import Logarithms
 from rpvbnn.outcomes.adjustment import explains
 from rpvbnn.training.problem import Problem
 
-# A panel of at least so many features can spare a second place for its reference.
-_TWO_REFERENCES = 5
+# A panel of so many features for each block can spare a second place for a reference.
+_TWO_REFERENCES = 10
 _SIGNIFICANCE = 0.01
 
 
@@ -21,7 +21,7 @@ def panel_values(problem: Problem, size: int) -> PanelValues:
     x = dense(problem.encoded[rows])
     owners = inputs.block_of[inputs.measured].clip(0)
     present = inputs.present(x).T if inputs.blocks else [np.ones(len(x), dtype=bool)]
-    references = 0 if size == 1 else 1 if size < _TWO_REFERENCES else 2
+    references = 0 if size == 1 else 1 if size < _TWO_REFERENCES * len(present) else 2
     blocks = []
     for block, (own, has) in enumerate(zip(measured_blocks(x, inputs), present, strict=True)):
         may_log = "log" in views and own.size > 0 and Logarithms.allows(own)
