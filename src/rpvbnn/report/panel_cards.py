@@ -46,7 +46,8 @@ def terminal_text(model: Ensemble) -> str:
         return ""
     sentences = [f"The panel has {_features(len(model.panel))}."]
     if model.settings.preprocess.panel == "auto":
-        sentences.append(f"Its false discovery rate is at most {FALSE_DISCOVERIES:.0%}.")
+        aside = ", references aside," * bool(model.references)
+        sentences.append(f"Its false discovery rate{aside} is at most {FALSE_DISCOVERIES:.0%}.")
     sentences += [_reference_sentence(model), _model_sentence(model)]
     text = textwrap.fill(" ".join(filter(None, sentences)), _TEXT_WIDTH)
     table = equation_table(model)

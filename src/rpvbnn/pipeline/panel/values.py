@@ -10,7 +10,7 @@ from rpvbnn.outcomes.adjustment import explains
 from rpvbnn.training.problem import Problem
 
 # A panel of so many features for each block can spare a second place for a reference.
-_TWO_REFERENCES = 10
+_TWO_REFERENCES = 5
 _SIGNIFICANCE = 0.01
 
 
@@ -25,13 +25,15 @@ def panel_values(problem: Problem, size: int) -> PanelValues:
     blocks = []
     for block, (own, has) in enumerate(zip(measured_blocks(x, inputs), present, strict=True)):
         may_log = "log" in views and own.size > 0 and Logarithms.allows(own)
-        relative = may_log and (are_counts(own) or _is_technical(problem, own, rows[has]))
+        has_depth = are_counts(own) or _is_technical(problem, own, rows[has])
+        relative = may_log and has_depth
         logged = relative or (may_log and ("raw" not in views or Logarithms.suits(own)))
         blocks.append(PanelValues.of(own, block, logged=logged, references=references * relative))
-        if relative and not blocks[-1].is_reference.any():
+        if has_depth and not blocks[-1].is_reference.any():
             problem.notes["depth"] = (
                 "This panel has no reference feature, so its values follow each sample's depth or "
-                "dilution. Give new samples that of the training ones, or ask for more features."
+                "dilution, and suit only samples that are measured as these were. A reference "
+                "needs a second place in the panel, and the view log."
             )
     fields = {name: np.concatenate([vars(one)[name] for one in blocks]) for name in vars(blocks[0])}
     return PanelValues(**fields).keeping(np.argsort(np.argsort(owners, kind="stable")))
