@@ -13,6 +13,7 @@ nav:
   - Guides:
       - tutorial.md
       - your-data.md
+      - panels.md
       - blocks.md
       - evaluate.md
       - experiments.md

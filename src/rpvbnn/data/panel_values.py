@@ -18,6 +18,7 @@ _CLOSED = 0.05  # totals that vary by less than this share have been made equal 
 # Standard deviations of a logarithm: of depths that matter, and of a reference that is good enough.
 _VARIED_DEPTH = 0.2
 _GOOD_REFERENCE = 0.1
+_WORTH_A_PLACE = 0.8  # a further reference must bring that error down to this share
 _MOST_CANDIDATES = 1000
 _COMMON = 0.9  # the share of the samples in which a feature must be found to measure their depth
 _FAINT = 0.002  # a reference below this share of its mean is too faint to divide by
@@ -126,7 +127,7 @@ def _references(x: Reals, most: int) -> Ints:
         sums = levels + levels[:, chosen].sum(1, keepdims=True)
         errors = np.log(sums / sums.mean(0) + 0.01).std(0)
         errors[chosen] = np.inf
-        if errors.min() > 0.9 * error:  # too little gain for a place in the panel
+        if errors.min() > _WORTH_A_PLACE * error:
             break
         chosen.append(int(errors.argmin()))
         error = errors.min()

@@ -37,6 +37,7 @@ _LEAST_PROMISE = 0.3
 # Each of the k features of an `auto` panel has p ≤ level · k / (features tested). Any such set has
 # a false discovery rate of at most level · (1 − log level) (Su, 2018), which is FALSE_DISCOVERIES.
 _LEVEL = 0.02
+_LEAST_FOLDS = 2  # that support a feature too, or the panel is likely to be one lucky feature
 # A pair enters for its product, which only networks can use, if that is significant among all
 # pairs of so many features and explains this share of what the other features leave.
 _PAIRED_FEATURES = 1000
@@ -56,13 +57,13 @@ def choose_panels(problem: Problem) -> PanelSearch:
     sizes = np.unique(np.minimum([*_SIZES, size or 1], candidates.count))
     sizes = sizes[sizes >= min(1 + tables.values.is_reference.sum(), size or np.inf)]
     choosers = {fold: _Chooser(candidates, fold, int(sizes[-1])) for fold in folds}
-    if not size and not choosers[None].supported():
-        return PanelSearch(sizes[:0], np.empty(0), np.empty(0))
     panels = {
-        # A fold that supports no feature must still predict its rows.
-        fold: one.of_size(size) if size else one.supported() or one.best()
-        for fold, one in choosers.items()
+        fold: one.of_size(size) if size else one.supported() for fold, one in choosers.items()
     }
+    if not size and (not panels[None] or sum(bool(panels[f]) for f in folds[1:]) < _LEAST_FOLDS):
+        return PanelSearch(sizes[:0], np.empty(0), np.empty(0))
+    # A fold that supports no feature must still predict its rows.
+    panels = {fold: panel or choosers[fold].best() for fold, panel in panels.items()}
     names = problem.inputs.schema.names
     tables.panels = {fold: choosers[fold].promises(panel) for fold, panel in panels.items()}
     if not settings.panel_adjusted:
