@@ -5,7 +5,7 @@ import csv
 import io
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import TYPE_CHECKING
@@ -59,11 +59,12 @@ class Card:
     grid: Grid | None = None
     wide: bool = False
     badge: str = ""  # which rows it is about
+    printed: bool = False  # whether a command shows it too
 
     def text(self) -> str:
-        """Render the card for a terminal, without its plot."""
-        text = textwrap.fill(f"{self.title}. {self.sentence}", _TEXT_WIDTH)
-        return text if self.grid is None else f"{text}\n{self.grid.text()}"
+        """Render the card for a terminal: its title, its table, and then how to read that."""
+        table = "" if self.grid is None else self.grid.text()
+        return "\n".join(filter(None, [self.title, table, wrapped(self.sentence)]))
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Tile:
 @dataclass(frozen=True)
 class Section:
     title: str
-    lead: str = ""
+    lead: str = ""  # with a blank line between paragraphs
     cards: Sequence[Card] = ()
     bullets: Sequence[str] = ()
 
@@ -110,6 +111,17 @@ class Page:
             for card in section.cards
             if card.plot is not None
         }
+
+
+def wrapped(text: str) -> str:
+    """Break a paragraph into lines for a terminal."""
+    return textwrap.fill(text, _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def listed(words: Iterable[str]) -> str:
+    """Join words as in "a, b and c"."""
+    *first, last = words
+    return " and ".join(filter(None, [", ".join(first), last]))
 
 
 def _address(plot: "Figure") -> str:

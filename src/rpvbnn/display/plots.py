@@ -4,6 +4,7 @@ Matplotlib is imported only when a plot is made, so that predicting does not wai
 """
 
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +33,8 @@ _LEFT = 0.85
 _RIGHT = 0.15
 _BOTTOM = 0.55
 _TOP = 0.35
-_LONGEST_TEXT = 24
+_LONGEST_LINE = 30  # of a user's text, in letters
+_MOST_LINES = 8
 # Text stays text, for an editor to change. Without a date or a random id, a file can be repeated.
 _FILE_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "rpvbnn", "pdf.fonttype": 42}
 _MARK = f"Written by rpvbnn {__version__}"  # by which a command knows that it may replace the file
@@ -88,29 +90,45 @@ def colour(index: int) -> str:
 
 
 def new_figure(
-    count: int = 1, width: float = 5.0, *, height: float = _HEIGHT, left: float = _LEFT
+    count: int = 1,
+    width: float = 5.0,
+    *,
+    height: float = _HEIGHT,
+    left: float = _LEFT,
+    below: float = 0.0,
 ) -> tuple["Figure", list["Axes"]]:
-    """Make `count` plots side by side, each `width` inches wide with its `left` margin."""
+    """Make `count` plots side by side, each `width` inches wide with its `left` margin.
+
+    Of the `height`, the inches `below` the label of the x axis stay free.
+    """
     from matplotlib.figure import Figure
 
+    from rpvbnn.display.ticks import Ticks
+
     total = width * count
+    tall = height - _BOTTOM - _TOP - below
     figure = Figure(figsize=(total, height), dpi=140, facecolor="white")
     row = []
     for index in range(count):
         start = (index * width + left) / total
         inner = (width - left - _RIGHT) / total
-        axes = figure.add_axes((start, _BOTTOM / height, inner, 1 - (_BOTTOM + _TOP) / height))
+        axes = figure.add_axes((start, (_BOTTOM + below) / height, inner, tall / height))
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
-        # Ticks take most of the time, and a label with a given place spares a pass over them.
         axes.locator_params(nbins=6)
-        axes.xaxis.set_label_coords(0.5, -0.3 / (height - _BOTTOM - _TOP))
+        axes.ticklabel_format(style="plain", useOffset=False)
+        axes.xaxis.set_label_coords(0.5, -0.3 / tall)
         axes.yaxis.set_label_coords((0.2 - left) / (inner * total), 0.5)
         axes.tick_params(color=GREY, labelsize=9)
         axes.grid(axis="y", color="#e8ecf1")
-        axes.set_axisbelow(True)
+        axes.add_artist(Ticks(axes))
         row.append(axes)
     return figure, row
+
+
+def bars(axes: "Axes", x: Floats, ends: Floats, **style: Any) -> None:
+    """Draw error bars between `ends` (bars, 2), as one broken line: an artist for each is slow."""
+    axes.plot(x.repeat(3), np.c_[ends, np.full(len(x), np.nan)].ravel(), lw=1, **style)
 
 
 def label(axes: "Axes", x: str, y: str, title: str = "") -> None:
@@ -120,21 +138,28 @@ def label(axes: "Axes", x: str, y: str, title: str = "") -> None:
     axes.set_title(title, loc="left", y=1.0, fontsize=11, fontweight="bold")
 
 
-def legend(axes: "Axes", place: Literal["lower left", "lower right"]) -> None:
+def legend(axes: "Axes", place: Literal["lower left", "lower right", "upper right"]) -> None:
     axes.legend(loc=place, fontsize=8, edgecolor="none", handlelength=1.4)
 
 
-def plain(name: object) -> str:
-    """Shorten a user's text, and keep Matplotlib from reading it as mathematics or hiding it."""
+def plain(name: object, width: int = _LONGEST_LINE) -> str:
+    """Break a user's text into lines, and keep Matplotlib from hiding it or reading mathematics."""
     text = "".join(letter if letter.isprintable() else "?" for letter in str(name))
-    half = _LONGEST_TEXT // 2
-    text = text if len(text) <= _LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}"
+    text = textwrap.fill(text, width, max_lines=_MOST_LINES, placeholder="…")
     return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def longest_line(names: Sequence[str]) -> int:
+    return max(len(line) for name in names for line in name.split("\n"))
+
+
+def most_lines(names: Sequence[str]) -> int:
+    return 1 + max(name.count("\n") for name in names)
 
 
 def room_for(names: Sequence[str]) -> float:
     """Return the left margin, in inches, that these tick labels need."""
-    return 0.25 + 0.085 * max(map(len, names))
+    return 0.25 + 0.08 * longest_line(names)
 
 
 def to_file(figure: "Figure", kind: str) -> bytes:

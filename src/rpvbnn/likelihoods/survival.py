@@ -41,6 +41,10 @@ class Survival(ScalarLikelihood):
         hazard = np.where(at > self.times[-1], np.nan, self._at(self.baseline, at))
         return np.exp(-np.exp(risks)[:, None] * hazard)
 
+    def expected_events(self, risks: Floats, times: Floats) -> Floats:
+        """Return each row's cumulative hazard (rows,) at its own time."""
+        return np.exp(risks) * self._at(self.baseline, times)
+
     def log_prob(self, outputs: Tensor, targets: Tensor) -> Tensor:
         risk = outputs[..., 0]
         ratio = risk.clamp(max=STEEPEST).exp() * (1 + (risk - STEEPEST).relu())

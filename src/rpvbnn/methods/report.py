@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rpvbnn.display.page import Card
-from rpvbnn.display.plots import BLUE, GREY, ORANGE, colour, label, new_figure
+from rpvbnn.display.plots import BLUE, GREY, ORANGE, bars, colour, label, new_figure
 from rpvbnn.model.ensemble import Ensemble
 
 if TYPE_CHECKING:
@@ -113,9 +113,7 @@ def draw_elbos(axes: "Axes", model: Ensemble, decisive: bool = True) -> None:
     best = members.nlargest(1, "elbo")
     shown = members.iloc[:: 1 + len(members) // _ELBOS_SHOWN]
     dims, elbos, errors = shown[["dim", "elbo", "elbo_se"]].to_numpy(float).T
-    # As one broken line, since an artist for each is slow to draw.
-    ends = elbos[:, None] + _ERROR_BAR_SES * errors[:, None] * [-1, 1, np.nan]
-    axes.plot(dims.repeat(3), ends.ravel(), color=GREY, lw=1)
+    bars(axes, dims, elbos[:, None] + _ERROR_BAR_SES * np.outer(errors, [-1, 1]), color=GREY)
     for family in np.unique(shown["family"]):
         own = (shown["family"] == family).to_numpy()
         tint = family_colour(model, family)

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -26,6 +26,7 @@ ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 # multiple of alpha it is still the conformal threshold, or a class of eight would be in every set.
 _ALPHA_TOLERANCE = 1.5
 _RARE = 0.05  # some rows may lack a stratum of this share by chance
+_ASSUMED_FOLDS = 5  # of a saved model that lacks its own
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Request:
         if not 0 < self.alpha < 1:
             raise InputError(f"alpha must lie between 0 and 1; got {self.alpha}.")
 
+    @property
+    def level(self) -> str:
+        """The share of rows that sets and intervals should cover, such as "90%"."""
+        return f"{100 * (1 - self.alpha):g}%"
+
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
@@ -59,6 +65,21 @@ class HeldOut:
     batches: Array | None = None  # (rows,)
     by_cohort: bool = False  # whether the folds were whole batches
     covariates_only: Predictive | None = None  # by a fit without the features
+    folds: Ints | None = None  # (rows,)
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    """Something that a decision may hang on, such as a class or a relapse by some time.
+
+    The weights are 1 or 0, unless censoring hides the event for some rows. The others then count
+    for more.
+    """
+
+    name: str
+    risks: Floats  # (rows,): its predicted probability
+    happened: Floats  # (rows,): the weight of a row that had it
+    spared: Floats  # (rows,): the weight of a row that did not
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +106,11 @@ class Outcome(ABC):
     moved_name: ClassVar[str] = "the outcome"
     label_heading: ClassVar[str] = "Outcome"
     model_heading: ClassVar[str] = "Model"
+    covering_name: ClassVar[str] = "prediction intervals"
 
     likelihood: Likelihood
     held_out: HeldOut | None = None
+    name: str = field(default="", kw_only=True)  # of the labels' column, which gives their unit
 
     # Labels.
 
@@ -148,6 +171,10 @@ class Outcome(ABC):
     def describe(cls, labels: Labels) -> str:
         """Summarise the labels in a phrase, such as their counts or their range."""
 
+    def tally(self, labels: Labels) -> dict[str, str]:
+        """Summarise the labels as lines of a table of samples, by their headings."""
+        return {"Outcome": self.describe(labels)}
+
     @classmethod
     def colour_key(cls, labels: Labels) -> ColourKey:
         return ColourKey.of_numbers(labels)
@@ -198,6 +225,22 @@ class Outcome(ABC):
         """For each score that is a proportion, mark the rows that form its denominator."""
         return {}
 
+    def at_times(self, scored: "Scored", own: "Prediction", request: Request) -> "Scored":
+        """Add what the scores at the requested times need, if the outcome unfolds in time."""
+        return scored
+
+    def calibration_line(self, scored: "Scored", own: "Prediction") -> dict[str, Floats]:
+        """Return the calibration "slope" and "intercept", each with the ends of its interval."""
+        return {}
+
+    def covered(self, own: "Prediction", labels: Labels, request: Request) -> Mask | None:
+        """Mark the rows whose prediction set or interval holds their label, if they get one."""
+        return None
+
+    def event(self, scored: "Scored") -> Event | None:
+        """Return the event that the decision curve is about, if there is one."""
+        return None
+
     def majority_rate(self, labels: Labels) -> float | None:
         """Return the accuracy of always naming the commonest label, where that has a meaning."""
         return None
@@ -225,6 +268,25 @@ class Outcome(ABC):
     @abstractmethod
     def columns(self, prediction: "Prediction", request: Request) -> dict[str, Any]:
         """Return the columns of the table of predictions."""
+
+    def cross_validated(self) -> "Prediction":
+        """Return the held-out predictions, with each fold calibrated on the other folds only.
+
+        So no threshold, set or interval is judged on the rows that chose it.
+        """
+        held = self.held_out
+        assert held is not None
+        folds = held.folds
+        if folds is None:
+            units = held.groups if held.batches is None or not held.by_cohort else held.batches
+            folds = numbered(units) % _ASSUMED_FOLDS
+        apart = (~np.isin(held.groups, held.groups[folds == f]) for f in range(folds.max() + 1))
+        others = [self.calibrated_on(_take(held, rows)) for rows in apart]
+        return replace(Prediction.of(self, held.predictive), others=others, calibrated_by=folds)
+
+    def calibrated_on(self, some: HeldOut) -> Self:
+        """Return the outcome that only `some` of its held-out rows would have given."""
+        return replace(self, held_out=some)
 
     def attribution_target(self, prediction: "Prediction") -> tuple[Any, Any]:
         """Name what each row's attributions explain, and give the sign to multiply them by."""
@@ -277,8 +339,26 @@ class Outcome(ABC):
         """Return a warning about new samples' labels, or ""."""
         return ""
 
+    def line_note(self) -> str:
+        """Say what the `calibration_line` regresses on what, for the Methods."""
+        return ""
+
+    def fit_note(self) -> str:
+        """Say how the predictions get their spread, sets or baseline, for the Methods."""
+        return ""
+
     def guessing_loss(self) -> float | None:
         """Return the held-out log-loss of a guess without features, where it is known."""
+        return None
+
+    def linear_terms(
+        self, outputs: Floats, targets: Array, weights: Floats
+    ) -> tuple[Floats, Floats] | None:
+        """Return the first and the negated second derivatives of each row's log-likelihood.
+
+        They have the shape of the `outputs` (rows, k), and leave out the row's own weight. Without
+        them, no linear comparator is fitted.
+        """
         return None
 
     @classmethod
@@ -377,6 +457,8 @@ class Scored:
     calls: Ints | None = None  # (rows,); see `Outcome.calls`
     splits: Ints | None = None  # (rows,): if given, scores are means over these
     batches: Ints | None = None  # (rows,): if given, a row is compared only with its own batch
+    times: tuple[float, ...] = ()  # at which a survival model is scored
+    surviving: Floats | None = None  # (rows, times): the predicted probability of no event
 
     @classmethod
     def of(cls, outcome: Outcome, predictive: Predictive, labels: Labels) -> Self:
@@ -399,7 +481,7 @@ class Scored:
         if (held := outcome.held_out) is None:
             return None
         samples = np.arange(1, len(held.labels) + 1) if samples is None else samples
-        calls = outcome.calls(Prediction.of(outcome, held.predictive))
+        calls = outcome.calls(outcome.cross_validated())
         scored = cls(outcome, held.predictive, held.labels, samples, held.groups, HELD_OUT, calls)
         return scored.within(held.batches)
 
@@ -419,7 +501,7 @@ class Scored:
         outcome = self.outcome
         found = outcome.scores(self)
         if self.batches is not None:
-            parts = [self.take(self.batches == batch) for batch in np.unique(self.batches)]
+            parts = [self.take(rows) for rows in self.parts]
             each = [outcome.scores(part) for part in parts]
             sizes = [len(part.labels) for part in parts]
             information = [outcome.information(part.labels) for part in parts]
@@ -427,6 +509,19 @@ class Scored:
                 weights = information if name in outcome.leading else sizes
                 found[name] = defined_mean([one[name] for one in each], weights)
         return found
+
+    @property
+    def parts(self) -> list[Mask]:
+        """The rows of each batch, or else all rows."""
+        numbers = np.zeros(len(self.labels)) if self.batches is None else self.batches
+        return [numbers == batch for batch in np.unique(numbers)]
+
+    def bins(self, values: Floats, count: int) -> Ints:
+        """Cut each batch into `count` bins by `values`, so that no bin stands for a batch."""
+        bins = np.zeros(len(values), np.int64)
+        for rows in self.parts:
+            bins[rows] = (pd.Series(values[rows]).rank() - 0.5) * count // rows.sum()
+        return bins
 
     @property
     def sample_count(self) -> int:

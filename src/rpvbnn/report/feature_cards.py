@@ -13,6 +13,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from rpvbnn.arrays import Floats, Ints, Matrix, dense, row_chunks
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.preparation import Preparation, apply_view, condense
+from rpvbnn.display import plots
 from rpvbnn.display.page import Card, Cell, Grid
 from rpvbnn.display.plots import BLUE, GREY, ORANGE, ColourKey, label, new_figure, plain, room_for
 from rpvbnn.model.ensemble import Ensemble
@@ -28,6 +29,7 @@ _MOST_SAMPLES = 400
 _MOST_CELLS = 2e7
 _LEAST_SAMPLES = 40
 _KEYS_SHOWN = 12
+_NAME_LETTERS = 55  # in a line beside the heat map
 _REACH = 2.5  # of the heat map's colours, in standard deviations
 
 
@@ -186,8 +188,8 @@ def sample_cards(samples: Samples) -> list[Card]:
             own = points[key.codes == code].T
             axes.plot(*own, "o", color=tint, ms=4.5, alpha=0.85, mew=0, label=name)
         axes.grid(False)
-        label(axes, *(f"Component {i + 1} ({shares[i]:.0%})" for i in range(2)))
-        _legend_above(axes, key, 3)
+        label(axes, *(f"Component {i + 1} ({shares[i]:.0%} of the variance)" for i in range(2)))
+        _legend_above(axes, key)
     if samples.model.panel is None:
         whole = z.shape[1] == samples.x.shape[1]
         features = "the features" if whole else "the most varied features"
@@ -216,8 +218,9 @@ def heat_map_card(samples: Samples, top: pd.DataFrame) -> Card:
     values = pd.DataFrame(_viewed(samples, columns))
     order = np.argsort(key.codes, kind="stable")
     z = ((values - values.mean()) / values.std().clip(lower=1e-12)).to_numpy()[order].T
-    names = [plain(schema.encoded_names[column]) for column in columns]
-    figure, (axes,) = new_figure(width=10, height=1.6 + 0.19 * len(top), left=room_for(names))
+    names = [plain(schema.encoded_names[column], _NAME_LETTERS) for column in columns]
+    height = 1.6 + (0.04 + 0.15 * plots.most_lines(names)) * len(top)
+    figure, (axes,) = new_figure(width=10, height=height, left=room_for(names))
     common: dict[str, Any] = {"aspect": "auto", "interpolation": "none"}
     shades = colormaps["RdBu_r"].with_extremes(bad="#9aa3ad")
     image = axes.imshow(z, cmap=shades, vmin=-_REACH, vmax=_REACH, **common)
@@ -230,11 +233,12 @@ def heat_map_card(samples: Samples, top: pd.DataFrame) -> Card:
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     axes.grid(False)
-    _legend_above(axes, key, 6)
+    _legend_above(axes, key)
     box = axes.get_position()
     scale = figure.add_axes((box.x1 - 0.15, 0.55 * box.y0, 0.15, 0.2 * box.y0))
     figure.colorbar(image, scale, orientation="horizontal", ticks=[-2, 0, 2])
     scale.tick_params(labelsize=8)
+    figure.text(box.x1 - 0.16, 0.55 * box.y0, "Standard deviations", ha="right", fontsize=8)
     sentence = (
         f"The top features ({view_title(samples.preparation.view.name)}), in standard deviations "
         "from their means: red is high, blue low and grey missing. They were ranked on the "
@@ -250,14 +254,15 @@ def _viewed(samples: Samples, columns: Ints) -> Floats:
     return np.vstack([apply_view(view, measured, chunk)[:, columns] for chunk in chunks])
 
 
-def _legend_above(axes: Axes, key: ColourKey, columns: int) -> None:
+def _legend_above(axes: Axes, key: ColourKey) -> None:
     """Put a legend above the axes, and shrink those to make room for its lines."""
     if len(key.names) > _KEYS_SHOWN:
         return
-    columns -= columns // 3 * (max(map(len, key.names)) > 18)
     box = axes.get_position()
-    lines = -(-len(key.names) // columns)
-    inches = axes.figure.bbox.height / axes.figure.dpi
+    width, inches = axes.figure.bbox.size / axes.figure.dpi
+    columns = max(int(box.width * width / (0.25 + 0.065 * plots.longest_line(key.names))), 1)
+    lines = -(-len(key.names) // columns) * plots.most_lines(key.names)
+    lines = min(lines, int(box.height * inches / 0.3))
     axes.set_position((box.x0, box.y0, box.width, box.height - 0.17 * (lines - 1) / inches))
     place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1}
     tight: dict[str, Any] = {"columnspacing": 0.8, "handletextpad": 0.2, "handlelength": 1.2}

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import expit, logit, ndtri, softmax
 
 from rpvbnn.arrays import Array, Floats, Floats32, Ints, Labels, Mask, Predictive, Reals
 from rpvbnn.display.page import Card
@@ -17,10 +17,11 @@ from rpvbnn.io import Table
 from rpvbnn.io.cells import cell_text
 from rpvbnn.io.names import examples, fold
 from rpvbnn.likelihoods import Categorical
-from rpvbnn.outcomes import base
+from rpvbnn.outcomes import base, coefficients
 from rpvbnn.outcomes.base import (
     Baseline,
     Choices,
+    Event,
     Outcome,
     Prediction,
     Request,
@@ -57,6 +58,7 @@ class Classes(Outcome):
     linear_model_name = "logistic"
     label_heading = "Classes of"
     model_heading = "Classifier"
+    covering_name = "prediction sets"
 
     likelihood: Categorical
     positive: int | None = None  # the index of the class that the user named so
@@ -93,7 +95,15 @@ class Classes(Outcome):
         likelihood = Categorical(classes, np.log(mass / mass.sum()))
         positive = _positive(classes, choices)
         strays = [c for c in _strays(np.bincount(codes)) if c != positive]
-        return cls(likelihood, None, positive, choices.specificity, strays=strays)
+        outcome = cls(likelihood, None, positive, choices.specificity, strays=strays)
+        if choices.specificity is None:
+            return outcome
+        if outcome.target is None:
+            raise InputError(
+                "With more than two classes, a specificity needs the positive class: one of "
+                f"{examples([*map(cell_text, classes.tolist())])}."
+            )
+        return replace(outcome, positive=outcome.target)
 
     @classmethod
     def strata(cls, labels: Labels) -> Ints:
@@ -139,6 +149,14 @@ class Classes(Outcome):
     def describe(cls, labels: Labels) -> str:
         pairs = zip(*np.unique(labels, return_counts=True), strict=True)
         return ", ".join(f"{name} ({count:,})" for name, count in pairs)
+
+    def tally(self, labels: Labels) -> dict[str, str]:
+        counts = pd.Series(labels.astype(str)).value_counts()
+        counts = counts.reindex(pd.unique(np.r_[self.classes.astype(str), counts.index]))
+        return {
+            f"{self.name or 'Class'}: {name}": f"{count:,.0f} ({count / len(labels):.0%})"
+            for name, count in counts.fillna(0).items()
+        }
 
     @classmethod
     def colour_key(cls, labels: Labels) -> ColourKey:
@@ -193,6 +211,23 @@ class Classes(Outcome):
         called = scored.picks == self.target
         return rows | {"sensitivity": real, "specificity": ~real, "ppv": called, "npv": ~called}
 
+    def calibration_line(self, scored: Scored, own: Prediction) -> dict[str, Floats]:
+        said, true = report.judged(scored.predictive, self.is_class(scored.labels), self.target)
+        log_odds = logit(said.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+        return {
+            "slope": coefficients.slope(scored, "Binomial", true, log_odds),
+            "intercept": coefficients.intercept(scored, "Binomial", true, log_odds),
+        }
+
+    def covered(self, own: Prediction, labels: Labels, request: Request) -> Mask:
+        return (self.sets(own, request) & self.is_class(labels)).any(1)
+
+    def event(self, scored: Scored) -> Event | None:
+        if self.target is None:
+            return None
+        risks, real = report.judged(scored.predictive, self.is_class(scored.labels), self.target)
+        return Event(f"'{self.positive_label}'", risks, 1.0 * real, 1.0 - real)
+
     def majority_rate(self, labels: Labels) -> float:
         return float(np.unique(labels, return_counts=True)[1].max() / len(labels))
 
@@ -228,7 +263,8 @@ class Classes(Outcome):
         if self.specificity is None or self.positive is None or self.held_out is None:
             return None
         codes = self.likelihood.encode(self.held_out.labels)
-        negative = codes != self.positive
+        if not (negative := codes != self.positive).any():
+            return None
         weights = self.likelihood.unit_weights(codes, self.held_out.groups)[negative]
         # As for a conformal set: a new negative is as likely to take any rank among these.
         rank = math.ceil(self.specificity * (round(float(weights.sum())) + 1) - 1e-9)
@@ -327,6 +363,10 @@ class Classes(Outcome):
                 f"The positive class is '{self.classes[self.target]}'; the predictive values hold "
                 f"only where it is as common as here, {share:.0%}."
             )
+        if scored.calls is None:
+            sentences.append("Each sample is called as its likeliest class.")
+        elif scored.kind == base.HELD_OUT:
+            sentences.append("Each fold is called at a threshold that only the other folds chose.")
         if (
             scored.batches is not None
             and (pd.Series(scored.labels).groupby(scored.batches).nunique() < 2).any()
@@ -345,8 +385,7 @@ class Classes(Outcome):
         if self.held_out is None:
             return ""
         small = self.classes[self.set_thresholds(request.alpha)[1]]
-        level = f"{100 * (1 - request.alpha):g}%"
-        opening = f"Too few training samples for a {level} set threshold of their own"
+        opening = f"Too few training samples for a {request.level} set threshold of their own"
         if len(small) == 1:
             return (
                 f"{opening}: {examples(small)}, with no other small class to share one with. The "
@@ -364,7 +403,7 @@ class Classes(Outcome):
         return (
             f"'{self.classes[self.positive]}' is called above a probability of {self.threshold:.3g}"
             + ("" if other is None else f" ({other:.3g} in an aligned batch)")
-            + ", which was picked on the held-out samples for a specificity of "
+            + ", which was chosen on the cross-validated predictions to aim at a specificity of "
             f"{100 * (self.specificity or 0):g}%."
         )
 
@@ -373,6 +412,22 @@ class Classes(Outcome):
         if not unknown:
             return ""
         return f"Labels that the model does not know count as wrong: {examples(unknown)}."
+
+    def line_note(self) -> str:
+        judged = "likeliest" if self.target is None else "positive"
+        return f"logistic regressions on the predicted log-odds of the {judged} class"
+
+    def fit_note(self) -> str:
+        if self.held_out is None:
+            return "A prediction set holds the likeliest classes, with no promise of coverage."
+        each = " within each class" * self.sets_by_class
+        return f"Conformal prediction sets were calibrated{each} on cross-validated predictions."
+
+    def linear_terms(
+        self, outputs: Floats, targets: Array, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        p = expit(outputs) if outputs.shape[1] == 1 else softmax(outputs, axis=1)
+        return self.likelihood.regressands(targets)[:, -p.shape[1] :] - p, p * (1 - p)
 
     def guessing_loss(self) -> float:
         return float(-np.exp(self.likelihood.log_prior) @ self.likelihood.log_prior)
@@ -398,13 +453,11 @@ class Classes(Outcome):
 
 
 def _positive(classes: Array, choices: Choices) -> int | None:
-    """Return the index of the positive class, if it is named. A specificity needs one."""
+    """Return the index of the positive class, if it is named."""
     names = [cell_text(name) for name in classes.tolist()]
     if choices.specificity is not None and not 0 < choices.specificity < 1:
         raise InputError(f"The specificity must lie between 0 and 1; got {choices.specificity}.")
     if choices.positive is None:
-        if choices.specificity is not None:
-            raise InputError(f"A specificity needs the positive class: one of {examples(names)}.")
         return None
     if (place := _place(classes, choices.positive)) is None:
         raise InputError(f"The positive class {choices.positive!r} is none of {examples(names)}.")

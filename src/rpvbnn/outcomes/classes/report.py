@@ -1,20 +1,25 @@
 """The report's cards on predicted classes. `truth` (rows, classes) marks each row's own class."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from rpvbnn.arrays import Array, Floats, Mask, Predictive
 from rpvbnn.display.page import Card, Cell, Grid
-from rpvbnn.display.plots import BLUE, ORANGE, colour, diagonal_plot, legend, plain, quantile_bins
-from rpvbnn.outcomes.base import HELD_OUT, Request, Scored
+from rpvbnn.display.plots import ORANGE, colour, diagonal_plot, legend, plain
+from rpvbnn.outcomes import scores
+from rpvbnn.outcomes.base import HELD_OUT, Request, Scored, defined_mean
+from rpvbnn.outcomes.calibration_plot import calibration_plot
+from rpvbnn.seeds import generator
 
 _DOUBTFUL_SHOWN = 10
 _LEGEND_LINES = 10
 _MANY_CLASSES = 6
 _SHORT_NAME = 4
 _ROWS_A_BIN = 12
-_MOST_BINS = 10
 _CURVE_POINTS = 201
+_RESAMPLES = 200
 
 
 def cards(scored: Scored, classes: Array, truth: Mask, positive: int | None) -> list[Card]:
@@ -29,17 +34,25 @@ def cards(scored: Scored, classes: Array, truth: Mask, positive: int | None) -> 
 def coverage_card(
     scored: Scored, classes: Array, truth: Mask, sets: Mask, request: Request, note: str
 ) -> Card:
+    present = truth.any(0)
+    held = (sets & truth).any(1)
+    shares = scores.share_intervals(scored, truth.T[present], lambda rows: held[rows].mean())
     rows = [
-        [str(name), f"{own.sum():,}", f"{kept[own].mean():.1%}", f"{sets[own].sum(1).mean():.2f}"]
-        for name, own, kept in zip(classes, truth.T, sets.T, strict=True)
-        if own.any()
+        [
+            str(name),
+            f"{own.sum():,}",
+            scores.format_interval(share, ".1%"),
+            f"{sets[own].sum(1).mean():.2f}",
+        ]
+        for name, own, share in zip(classes[present], truth.T[present], shares, strict=True)
     ]
     sentences = [
-        f"How often the {100 * (1 - request.alpha):g}% prediction set held the true class.",
-        "The thresholds were set on these very rows." * (scored.kind == HELD_OUT),
+        f"How often the {request.level} prediction set held the true class. A set of one class is "
+        "a confident call.",
+        "Each fold's sets were calibrated on the other folds." * (scored.kind == HELD_OUT),
         note,
     ]
-    grid = Grid(["True class", "Samples", "Covered", "Classes a set"], rows)
+    grid = Grid(["True class", "Samples", "Covered (95% interval)", "Mean size of a set"], rows)
     return Card(
         "Coverage by class", " ".join(filter(None, sentences)), None, grid, badge=scored.kind
     )
@@ -53,46 +66,89 @@ def area_under_roc(truth: Mask, values: Floats) -> float:
     return float(halves / (2 * pairs)) if (pairs := len(ours) * len(others)) else np.nan
 
 
-def calibration_bins(p: Predictive, truth: Mask, positive: int | None) -> Floats:
-    """Return each bin's mean probability, observed frequency and size. Shape (3, bins).
-
-    The probabilities are the positive class's or, without one, those of each row's likeliest.
-    """
+def judged(p: Predictive, truth: Mask, positive: int | None) -> tuple[Floats, Mask]:
+    """Return the probability of the positive class, or else the likeliest, and if it was true."""
     cells = np.arange(len(p)), p.argmax(1) if positive is None else np.full(len(p), positive)
-    bins = quantile_bins(p[cells], int(np.clip(len(p) // _ROWS_A_BIN, 1, _MOST_BINS)))
-    masks = [bins == index for index in np.unique(bins)]
-    return np.array([(p[cells][m].mean(), truth[cells][m].mean(), m.sum()) for m in masks]).T
+    return p[cells], truth[cells]
 
 
 def _roc(scored: Scored, classes: Array, truth: Mask, positive: int | None) -> Card:
     figure, axes = diagonal_plot("1 − specificity", "Sensitivity")
-    rows: list[list[Cell | str]] = []
-    numbers = np.zeros(len(truth)) if scored.batches is None else scored.batches
-    batches = [numbers == batch for batch in np.unique(numbers)]
+    drawn: dict[int, str] = {}
     # With two classes, one curve is the other's mirror image.
     for index in [positive or 0] if len(classes) == 2 else range(len(classes)):
-        name, p, real = classes[index], scored.predictive[:, index], truth[:, index]
-        if mixed := [own for own in batches if real[own].any() and not real[own].all()]:
-            weights = [scored.outcome.information(scored.labels[own]) for own in mixed]
-            tint = colour(len(rows))
-            curves = [_roc_curve(real[own], p[own]) for own in mixed]
-            axes.plot(*_mean_curve(curves, weights), color=tint, lw=1.6, label=plain(name))
-            area = np.average([area_under_roc(real[own], p[own]) for own in mixed], weights=weights)
-            rows.append([Cell(str(name), swatch=tint), f"{area:.3f}"])
-            if index == positive:
-                point = [(scored.picks[own] == index).mean() for own in (~real, real)]
-                axes.plot(*point, "o", color=ORANGE, label="as called")
-    if not rows:
+        p, real = scored.predictive[:, index], truth[:, index]
+        if mixed := _mixed_batches(scored, real):
+            tint = drawn[index] = colour(len(drawn))
+            curves = [_roc_curve(real[own], p[own]) for own, _ in mixed]
+            curve = _mean_curve(curves, [weight for _, weight in mixed])
+            axes.plot(*curve, color=tint, lw=1.6, label=plain(classes[index]))
+    if not drawn:
         return Card(
             "ROC", "These rows, or each batch of them, hold one class only, so there is no curve."
         )
-    if len(rows) <= _LEGEND_LINES:
-        legend(axes, "lower right")
     sentence = (
-        "How well a class's probability tells it from the rest. The diagonal is guessing "
-        "(AUC 0.5), and the top left corner is perfect (AUC 1)."
-    ) + " This is the mean of the batches' curves." * (len(batches) > 1)
-    return Card("ROC", sentence, figure, Grid(["Class", "AUC"], rows), badge=scored.kind)
+        "How well a class's probability tells it from the rest. The diagonal is guessing, and the "
+        "top left corner is perfect."
+    ) + " This is the mean of the batches' curves." * (scored.batches is not None)
+    if positive in drawn:
+        assert positive is not None
+        band = _roc_band(scored, truth[:, positive], scored.predictive[:, positive])
+        axes.fill_between(*band, color=drawn[positive], alpha=0.15, lw=0)
+        found = scores.score_intervals(scored)
+        x, y = 1 - found.loc["specificity"].to_numpy(), found.loc["sensitivity"].to_numpy()
+        axes.plot([*x[1:], np.nan, x[0], x[0]], [y[0], y[0], np.nan, *y[1:]], color=ORANGE, lw=1)
+        axes.plot(x[0], y[0], "o", color=ORANGE, label="as called")
+        sentence += " The band and the bars are 95% intervals."
+    if len(drawn) <= _LEGEND_LINES:
+        legend(axes, "lower right")
+    grid = _class_areas(scored, classes, truth, drawn) if len(classes) > 2 else None
+    return Card("ROC", sentence, figure, grid, badge=scored.kind)
+
+
+def _mixed_batches(scored: Scored, real: Mask) -> list[tuple[Mask, float]]:
+    """List the rows and the weight of each batch that has both the class and others."""
+    mixed = [own for own in scored.parts if real[own].any() and not real[own].all()]
+    return [(own, scored.outcome.information(scored.labels[own])) for own in mixed]
+
+
+def _class_areas(scored: Scored, classes: Array, truth: Mask, tints: dict[int, str]) -> Grid:
+    def interval(real: Mask, p: Floats) -> str:
+        batches, weights = zip(*_mixed_batches(scored, real), strict=True)
+
+        def area(rows: Mask) -> float:
+            areas = [area_under_roc(real[rows & own], p[rows & own]) for own in batches]
+            return defined_mean(areas, weights)
+
+        found = scores.area_interval(scored, area, min(real, ~real, key=np.sum))
+        return scores.format_interval(found, ".3f")
+
+    rows: list[list[Cell | str]] = [
+        [Cell(str(classes[c]), swatch=tint), interval(truth[:, c], scored.predictive[:, c])]
+        for c, tint in tints.items()
+    ]
+    return Grid(["Class", "AUC (95% interval)"], rows)
+
+
+def _roc_band(scored: Scored, real: Mask, p: Floats) -> Floats:
+    """Return false positive rates, and the ends of the sensitivity's interval at each (3, points).
+
+    The jackknife fails for a curve's steps, so the groups get a Bayesian bootstrap.
+    """
+    grid = np.linspace(0, 1, _CURVE_POINTS)
+    draws = generator("roc").exponential(size=(_RESAMPLES, scored.groups.max() + 1))
+    heights = []
+    batches, weights = zip(*_mixed_batches(scored, real), strict=True)
+    for own in batches:
+        order = np.flatnonzero(own)[np.argsort(-p[own], kind="stable")]
+        last = np.r_[np.diff(p[order]) != 0, True]  # of each run of ties
+        counts = draws[:, scored.groups[order]]
+        sums = [(counts * kind[order]).cumsum(1)[:, last] for kind in (~real, real)]
+        rates = [np.pad(total / total[:, -1:], ((0, 0), (1, 0))) for total in sums]
+        heights.append([np.interp(grid, *curve) for curve in zip(*rates, strict=True)])
+    low, middle, high = np.quantile(np.average(heights, 0, weights), [0.025, 0.5, 0.975], axis=0)
+    ends = middle + np.sqrt(scores.inflation(scored)) * ([low, high] - middle)
+    return np.vstack([grid, ends.clip(0, 1)])
 
 
 def _roc_curve(real: Mask, p: Floats) -> Floats:
@@ -112,17 +168,12 @@ def _mean_curve(curves: list[Floats], weights: list[float]) -> Floats:
 
 
 def _calibration(scored: Scored, classes: Array, truth: Mask, positive: int | None) -> Card:
-    said, true, sizes = calibration_bins(scored.predictive, truth, positive)
+    said, true = judged(scored.predictive, truth, positive)
     name = "the likeliest class" if positive is None else f"'{classes[positive]}'"
-    figure, axes = diagonal_plot(f"Probability of {plain(name)}", "Observed share")
-    axes.plot(said, true, "o-", color=BLUE, lw=1.6)
-    sentence = (
-        f"Points on the diagonal are probabilities that hold. On average {name} was given "
-        f"{np.average(said, weights=sizes):.0%}, and was true in "
-        f"{np.average(true, weights=sizes):.0%}. "
-        f"A point stands for about {sizes.mean():,.0f} predictions."
-    )
-    return Card("Calibration", sentence, figure, badge=scored.kind)
+    titles = f"Predicted probability of {plain(name)}", "Observed share"
+    card = calibration_plot(scored, said, lambda rows: true[rows].mean(), _ROWS_A_BIN, *titles)
+    means = f"On average {name} was given {said.mean():.0%}, and was true in {true.mean():.0%}."
+    return replace(card, sentence=f"{means} {card.sentence}")
 
 
 def _confusion(scored: Scored, classes: Array, truth: Mask) -> Card:

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from rpvbnn.arrays import Array, Floats, Ints, Labels, Predictive, Reals
+from rpvbnn.arrays import Array, Floats, Ints, Labels, Mask, Predictive, Reals
 from rpvbnn.display.page import Card
 from rpvbnn.errors import InputError
 from rpvbnn.likelihoods import Gaussian
-from rpvbnn.outcomes import base
+from rpvbnn.outcomes import base, coefficients
 from rpvbnn.outcomes.base import Baseline, Choices, Outcome, Prediction, Request, Scored
 from rpvbnn.outcomes.numbers import report
 from rpvbnn.outcomes.numbers.scale import best_scale
+from rpvbnn.outcomes.scores import format_quartiles
 
 _ROWS_A_STRATUM = 10
 _MOST_STRATA = 5
@@ -69,6 +70,13 @@ class Numbers(Outcome):
         span = f"from {labels.min():g} to {labels.max():g}"
         return f"values {span}, with a median of {np.median(labels):g}"
 
+    def tally(self, labels: Labels) -> dict[str, str]:
+        name = self.name or "Outcome"
+        return {
+            f"{name}, median (quartiles)": format_quartiles(labels),
+            f"{name}, range": f"{labels.min():.4g} to {labels.max():.4g}",
+        }
+
     def scores(self, scored: Scored) -> dict[str, float]:
         """Within batches, R² is of the differences between a batch's rows, and not of its level."""
         errors = self.likelihood.expected(scored.predictive) - scored.labels
@@ -82,6 +90,16 @@ class Numbers(Outcome):
 
     def information(self, labels: Labels) -> float:
         return float(len(labels) * labels.var())
+
+    def calibration_line(self, scored: Scored, own: Prediction) -> dict[str, Floats]:
+        expected = self.likelihood.expected(scored.predictive)
+        return {
+            "slope": coefficients.slope(scored, "Gaussian", scored.labels, expected),
+            "intercept": coefficients.intercept(scored, "Gaussian", scored.labels, expected),
+        }
+
+    def covered(self, own: Prediction, labels: Labels, request: Request) -> Mask:
+        return report.holds(self.intervals(own, request), labels)
 
     def restated(self, prediction: Prediction) -> Predictive:
         """Keep the expected outcome, as each fit chooses and standardises its own scale."""
@@ -126,12 +144,13 @@ class Numbers(Outcome):
         return {"prediction": self.expected(prediction), "low": low, "high": high}
 
     def cards(self, scored: Scored, own: Prediction | None, request: Request) -> list[Card]:
-        cards = report.cards(scored, self.likelihood.expected(scored.predictive))
-        if own is not None:
-            alphas = sorted({*_ALPHAS_SHOWN, request.alpha}, reverse=True)
-            intervals = {alpha: self.intervals(own, Request(alpha)) for alpha in alphas}
-            cards.append(report.coverage_card(scored, intervals))
-        return cards
+        expected = self.likelihood.expected(scored.predictive)
+        if own is None:
+            return report.cards(scored, expected, None, request)
+        levels = map(Request, sorted({*_ALPHAS_SHOWN, request.alpha}, reverse=True))
+        intervals = {one.level: self.intervals(own, one) for one in levels}
+        cards = report.cards(scored, expected, intervals[request.level], request)
+        return [*cards, report.coverage_card(scored, intervals)]
 
     def score_note(self, scored: Scored) -> str:
         return "R² leaves out each batch's mean error." * (scored.batches is not None)
@@ -144,6 +163,19 @@ class Numbers(Outcome):
             f"The outcome is skewed, so log({logged}) was fitted. Predictions, intervals and "
             "scores are in the outcome's own units."
         )
+
+    def line_note(self) -> str:
+        return "linear regressions of the observed on the predicted values"
+
+    def fit_note(self) -> str:
+        if self.held_out is None:
+            return "Prediction intervals are Gaussian, with a noise from the training errors."
+        return "Conformal prediction intervals were calibrated on the cross-validated errors."
+
+    def linear_terms(
+        self, outputs: Floats, targets: Array, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        return targets[:, None] - outputs, np.ones_like(outputs)
 
     @classmethod
     def baselines(cls) -> Mapping[str, Baseline]:

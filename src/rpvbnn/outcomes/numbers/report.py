@@ -4,39 +4,61 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rpvbnn.arrays import Floats
+from rpvbnn.arrays import Floats, Mask
 from rpvbnn.display.page import Card, Grid
-from rpvbnn.display.plots import BLUE, GREY, diagonal_plot, label, new_figure
-from rpvbnn.outcomes.base import HELD_OUT, Scored
+from rpvbnn.display.plots import BLUE, GREY, ORANGE, bars, diagonal_plot, label, new_figure, plain
+from rpvbnn.outcomes import scores
+from rpvbnn.outcomes.base import HELD_OUT, Request, Scored
+from rpvbnn.outcomes.calibration_plot import binned
 
 _DOTS_SHOWN = 1500
+_BARS_SHOWN = 200
 _ERRORS_SHOWN = 10
+_ROWS_A_BIN = 15
 
 
-def cards(scored: Scored, expected: Floats) -> list[Card]:
-    return [draw(scored, expected) for draw in (_agreement, _residuals, _largest_errors)]
+def cards(scored: Scored, expected: Floats, ends: Floats | None, request: Request) -> list[Card]:
+    """`ends` (rows, 2) are those of the requested prediction intervals, if there are any."""
+    return [
+        _agreement(scored, expected, ends, request),
+        _residuals(scored, expected),
+        _largest_errors(scored, expected),
+    ]
 
 
-def coverage_card(scored: Scored, intervals: Mapping[float, Floats]) -> Card:
-    """Show how often intervals held the truth. `intervals` has the ends (rows, 2) by alpha."""
+def holds(ends: Floats, values: Floats) -> Mask:
+    return (ends[:, 0] <= values) & (values <= ends[:, 1])
+
+
+def coverage_card(scored: Scored, intervals: Mapping[str, Floats]) -> Card:
+    """Show how often intervals held the truth. `intervals` has the ends (rows, 2) by level."""
     rows = []
-    for alpha, ends in intervals.items():
-        low, high = ends.T
-        covered = np.mean((low <= scored.labels) & (scored.labels <= high))
-        width = f"{width:.4g}" if np.isfinite(width := np.median(high - low)) else "no ends"
-        rows.append([f"{100 * (1 - alpha):g}%", f"{covered:.1%}", width])
+    for level, ends in intervals.items():
+        share = scores.share_interval(scored, holds(ends, scored.labels))
+        width = np.median(ends[:, 1] - ends[:, 0])
+        shown = f"{width:.4g}" if np.isfinite(width) else "no ends"
+        rows.append([level, scores.format_interval(share, ".1%"), shown])
     sentence = "How often the prediction interval held the observed value."
-    sentence += " Its width was set on these very rows." * (scored.kind == HELD_OUT)
-    grid = Grid(["Interval", "Covered", "Median width"], rows)
+    sentence += " Each fold's were calibrated on the other folds." * (scored.kind == HELD_OUT)
+    grid = Grid(["Interval", "Covered (95% interval)", "Median width"], rows)
     return Card("Coverage", sentence, grid=grid, badge=scored.kind)
 
 
-def _agreement(scored: Scored, expected: Floats) -> Card:
+def _unit(scored: Scored) -> str:
+    return plain(scored.outcome.name or "outcome")
+
+
+def _agreement(scored: Scored, expected: Floats, ends: Floats | None, request: Request) -> Card:
     some = slice(None, None, 1 + len(expected) // _DOTS_SHOWN)
-    ends = [scored.labels.min(), scored.labels.max()]
-    figure, axes = diagonal_plot("Observed", "Predicted", ends)
-    axes.plot(scored.labels[some], expected[some], "o", color=BLUE, ms=4, alpha=0.6, mew=0)
+    span = [scored.labels.min(), scored.labels.max()]
+    figure, axes = diagonal_plot(f"Observed {_unit(scored)}", f"Predicted {_unit(scored)}", span)
     sentence = "A dot is a sample, and one on the diagonal was predicted exactly."
+    if ends is not None:
+        few = slice(None, None, 1 + len(expected) // _BARS_SHOWN)
+        bars(axes, scored.labels[few], ends[few], color=BLUE, alpha=0.2)
+        sentence += f" The bars are {request.level} prediction intervals."
+    axes.plot(scored.labels[some], expected[some], "o", color=BLUE, ms=4, alpha=0.6, mew=0)
+    sentence += " Batches are pooled here, and not in R²." * (scored.batches is not None)
     return Card("Predicted against observed", sentence, figure, badge=scored.kind)
 
 
@@ -45,9 +67,21 @@ def _residuals(scored: Scored, expected: Floats) -> Card:
     some = slice(None, None, 1 + len(expected) // _DOTS_SHOWN)
     errors = scored.labels - expected
     axes.axhline(0, ls="--", color=GREY, lw=1)
-    axes.plot(expected[some], errors[some], "o", color=BLUE, ms=4, alpha=0.6, mew=0)
-    label(axes, "Predicted", "Observed − predicted")
-    sentence = f"They should lie about 0; their mean is {errors.mean():.3g}."
+    axes.plot(expected[some], errors[some], "o", color=BLUE, ms=4, alpha=0.4, mew=0)
+    bins = binned(scored, expected, _ROWS_A_BIN)
+
+    def mean_errors(rows: Mask) -> list[float]:
+        return [errors[own].mean() if own.any() else np.nan for own in bins & rows]
+
+    means = scores.intervals(scored, mean_errors).to_numpy()
+    places = np.array([expected[own].mean() for own in bins])
+    bars(axes, places, means[:, 1:], color=ORANGE)
+    axes.plot(places, means[:, 0], "o-", color=ORANGE, ms=5, lw=1.6)
+    label(axes, f"Predicted {_unit(scored)}", f"Observed − predicted {_unit(scored)}")
+    sentence = (
+        "A dot is a sample. The line joins the mean errors at each level of the prediction, with "
+        "95% intervals, and lies at 0 if the predictions are calibrated."
+    ) + " Each level holds the same share of every batch." * (scored.batches is not None)
     return Card("Residuals", sentence, figure, badge=scored.kind)
 
 

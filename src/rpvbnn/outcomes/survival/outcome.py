@@ -1,7 +1,7 @@
 """A right-censored time as an outcome: its labels, concordance, curves and risk groups."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -17,12 +17,14 @@ from rpvbnn.errors import InputError
 from rpvbnn.io import ReadOptions, Table
 from rpvbnn.likelihoods import Survival
 from rpvbnn.likelihoods.survival import cumulative_hazard
-from rpvbnn.outcomes.base import Baseline, Choices, Outcome, Prediction, Request, Scored
-from rpvbnn.outcomes.survival import report
+from rpvbnn.outcomes import coefficients
+from rpvbnn.outcomes.base import Baseline, Choices, Event, HeldOut, Outcome, Prediction, Request, Scored
+from rpvbnn.outcomes.survival import censoring, report
 
 RECORD = np.dtype([("event", bool), ("time", np.float64)])  # of one label
 _PAIRS_AT_ONCE = 1 << 22
 _TIME_STRATA = 5
+_LEAST_EXPECTED = 1e-9
 _CENSORED_COLOUR = (197 / 255, 204 / 255, 212 / 255, 1.0)
 
 
@@ -82,6 +84,17 @@ class SurvivalTimes(Outcome):
         span = f"from {labels['time'].min():g} to {labels['time'].max():g}"
         return f"{labels['event'].sum():,} events, and times {span}"
 
+    def tally(self, labels: Labels) -> dict[str, str]:
+        """The median follow-up is that of the reverse Kaplan-Meier curve."""
+        counts = {"Events": labels["event"].sum(), "Censored": (~labels["event"]).sum()}
+        medians = {
+            "Median time to the event": censoring.kaplan_meier(labels),
+            "Median follow-up": censoring.follow_up(labels),
+        }
+        unit = f" ({self.name})" * bool(self.name)
+        lines = {name: f"{n:,} ({n / len(labels):.0%})" for name, n in counts.items()}
+        return lines | {name + unit: report.median_time(*c) for name, c in medians.items()}
+
     @classmethod
     def colour_key(cls, labels: Labels) -> ColourKey:
         event = labels["event"]
@@ -105,7 +118,45 @@ class SurvivalTimes(Outcome):
         return given
 
     def scores(self, scored: Scored) -> dict[str, float]:
-        return {"concordance": concordance(scored.predictive[:, 0], scored.labels)}
+        found = {"concordance": concordance(scored.predictive[:, 0], scored.labels)}
+        for index, time in enumerate(scored.times):
+            assert scored.surviving is not None
+            weights = censoring.weights_at(scored.labels, time)
+            found[f"auc@{time:g}"] = censoring.area(scored.predictive[:, 0], *weights)
+            found[f"brier@{time:g}"] = censoring.brier(scored.surviving[:, index], *weights)
+        return found
+
+    def at_times(self, scored: Scored, own: Prediction, request: Request) -> Scored:
+        times = tuple(dict.fromkeys(request.times or [self.horizon]))
+        return replace(scored, times=times, surviving=self.curves(own, times))
+
+    def calibration_line(self, scored: Scored, own: Prediction) -> dict[str, Floats]:
+        """The intercept is the logarithm of observed over expected events (Crowson et al., 2016).
+
+        Only the events within the training follow-up count, as the model expects no others.
+        """
+        risks, time = scored.predictive[:, :1], scored.labels["time"]
+        events = scored.labels["event"] & (time <= self.likelihood.times[-1])
+        timed = replace(own, predictive=np.c_[risks, time])
+        expected = timed.each(lambda one, rows: one.likelihood.expected_events(*rows.T))
+        offset = np.log(expected.clip(_LEAST_EXPECTED))
+        return {
+            "slope": coefficients.cox(scored, risks)[0],
+            "intercept": coefficients.intercept(scored, "Poisson", events, offset),
+        }
+
+    def event(self, scored: Scored) -> Event | None:
+        if scored.surviving is None:
+            return None
+        time = scored.times[0]
+        weights = np.zeros((2, len(scored.labels)))
+        for rows in scored.parts:
+            weights[:, rows] = censoring.weights_at(scored.labels[rows], time)
+        return Event(f"the event by time {time:g}", 1 - scored.surviving[:, 0], *weights)
+
+    def calibrated_on(self, some: HeldOut) -> Self:
+        """The baseline hazard is estimated anew. The risk groups' cuts read no label, and stay."""
+        return replace(self, likelihood=self.likelihood.calibrated(some.predictive, some.labels))
 
     def information(self, labels: Labels) -> float:
         return float(labels["event"].sum())
@@ -160,12 +211,42 @@ class SurvivalTimes(Outcome):
         }
 
     def cards(self, scored: Scored, own: Prediction | None, request: Request) -> list[Card]:
-        time = request.times[0] if request.times else self.horizon
-        surviving = self.curves(own or Prediction.of(self, scored.predictive), time)[:, 0]
+        timed = self.at_times(scored, own or Prediction.of(self, scored.predictive), request)
         return [
-            report.risk_group_card(scored, None if own is None else self.risk_groups(own)),
-            report.calibration_card(scored, time, surviving),
+            *report.risk_group_cards(scored, None if own is None else self.risk_groups(own)),
+            report.calibration_card(timed),
         ]
+
+    def score_note(self, scored: Scored) -> str:
+        note = "Concordance is Harrell's C."
+        if scored.times:
+            note += " Scores at a time allow for censoring, and need follow-up that long."
+        return note
+
+    def line_note(self) -> str:
+        return (
+            "a Cox regression on the predicted log hazard ratio, and a Poisson regression of the "
+            "observed on the expected events"
+        )
+
+    def fit_note(self) -> str:
+        if self.held_out is None:
+            return "The baseline hazard was Breslow's estimate from the training samples' risks."
+        return (
+            "The baseline hazard was Breslow's estimate from the cross-validated risks, whose "
+            "tertiles define the risk groups."
+        )
+
+    def linear_terms(
+        self, outputs: Floats, targets: Array, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        """Those of Breslow's partial likelihood, with the expected events as the curvature."""
+        events, ratios = targets[:, 0], np.exp(outputs[:, 0])
+        place = np.unique(targets[:, 1], return_inverse=True)[1]
+        at_risk = np.bincount(place, weights * ratios)[::-1].cumsum()[::-1]
+        hazard = (np.bincount(place, weights * events) / at_risk.clip(1e-300)).cumsum()
+        expected = (ratios * hazard[place])[:, None]
+        return events[:, None] - expected, expected
 
     @classmethod
     def baselines(cls) -> Mapping[str, Baseline]:
