@@ -13,7 +13,8 @@ from rpvbnn.model.folder import FILES, REPORT, check_destination
 _FLAGS = {
     "--overwrite": "replace a model that is there, and any file that another flag names",
     "--ranking CSV": "also write every feature's importance, direction, effect size and q-value",
-    "--held-out CSV": "also write each sample's prediction by the members that had not seen it",
+    "--held-out CSV": "also write each sample's prediction by a fit that had not seen it",
+    **options.REQUEST_FLAGS,
     **options.PLOT_FLAGS,
 }
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=options.user_path, metavar="MODEL_DIR", help=out, required=True
     )
-    options.add_flags(parser, _FLAGS, plot_format="svg")
+    options.add_flags(parser, _FLAGS, plot_format="svg", alpha=0.1, at=())
     options.add_fit_options(parser)
     options.add_table_options(parser)
 
@@ -41,24 +42,28 @@ def run(args: argparse.Namespace) -> None:
     from rpvbnn.io.notes import WARNING
     from rpvbnn.model.storage import save_model
     from rpvbnn.model.tables import held_out_table
+    from rpvbnn.outcomes.base import Request
+    from rpvbnn.pipeline.comparators import with_comparators
     from rpvbnn.pipeline.fit import fit_in_memory, prepare
     from rpvbnn.report.model_page import ModelReport
 
     problem = prepare(data, settings, options.outcome_choices(args))
+    request = Request(args.alpha, args.at)
+    problem.outcome.check(request)
     if args.held_out and not problem.targets.folds.any():
         raise InputError("This method holds no sample out. For --held-out, use --method guided.")
     notes = [*table.notes, *(WARNING + note for note in problem.notes.values())]
     print(with_notes(description, notes), flush=True)
-    model = fit_in_memory(problem, progress=True)
+    model = with_comparators(fit_in_memory(problem, progress=True), problem)
     train = replace(data, features=table.features)  # for the samples' names
-    report = ModelReport(model, train)
+    report = ModelReport(model, train, request=request)
     page = report.page(files.title(args), table.notes)
     # Nothing is written until every file's content is ready.
     contents: dict[Path, str | bytes] = {**outputs.plots(args.plots, args.plot_format, page)}
     if args.ranking:
         contents[paths["--ranking"]] = to_csv(report.ranking)
     if args.held_out:
-        contents[paths["--held-out"]] = to_csv(held_out_table(model, train.names))
+        contents[paths["--held-out"]] = to_csv(held_out_table(model, train.names, request))
     metadata = {"method": args.method, "class_weight": args.class_weight, **remembered}
     described = report.text()
     html = page.html()

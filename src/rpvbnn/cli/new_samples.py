@@ -1,6 +1,8 @@
 """Reads the samples that a model is to predict, and gives them the model's features."""
 
 import argparse
+import contextlib
+import io
 import sys
 import warnings
 from collections.abc import Mapping
@@ -21,7 +23,7 @@ from rpvbnn.io.matching import match_names
 from rpvbnn.io.names import examples, find_name, numbered
 from rpvbnn.io.notes import WARNING, Notes
 from rpvbnn.io.sources import Source, Sources, reading
-from rpvbnn.model.ensemble import Ensemble
+from rpvbnn.model.ensemble import Ensemble, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,21 @@ def read_new_samples(
         print(f"warning: {alert}", file=sys.stderr)
     known, labelled = _labelled(replace(table, features=features), model)
     return NewSamples(features, None if zero else absent, batches, known, labelled, remarks, alerts)
+
+
+def all_features(
+    args: argparse.Namespace, model: Ensemble, metadata: Mapping[str, Any]
+) -> Rows | None:
+    """Read the samples again for a panel's lasso. None if the file lacks most other features."""
+    if not model.comparators:
+        return None
+    unlimited = replace(model, panel=None)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):  # the first reading has given its notes
+            new = read_new_samples(args, unlimited, metadata)
+    except InputError:
+        return None
+    return replace(unlimited.rows(new.features, new.batches), absent=new.absent)
 
 
 def _sources(

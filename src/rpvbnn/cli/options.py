@@ -54,6 +54,11 @@ PLOT_FLAGS = {
     "--plots DIR": "also save the report's plots in this folder",
     "--plot-format svg|pdf|png": "(default: svg)",
 }
+REQUEST_FLAGS = {
+    "--alpha ALPHA": "the share of samples whose set or interval may miss the truth (default: 0.1)",
+    "--at TIMES": "for survival, the times to give and score it at, as in 12,60 "
+    "(default: a typical event's)",
+}
 _FIT_FLAGS = {
     f"--method {'|'.join(METHODS)}": "guided (default): projections learnt from the data; "
     "evidence: sketches weighted by their evidence; paper: the published algorithm; "
@@ -62,7 +67,7 @@ _FIT_FLAGS = {
     "--class-weight balanced": "give rare classes the weight of common ones",
     f"--view {'|'.join(VIEWS)}": "use only this view of the values "
     "(default: those that suit them compete)",
-    "--covariates COLS": "columns that every member gets as they are, such as age,sex",
+    "--covariates COLS": "columns that the model always gets as they are, such as age,sex",
     "--panel N": "choose N features, and fit a model of those alone",
     "--positive CLASS": "the class to detect (default: of two, the one that is no control)",
     "--specificity X": "call the positive class at the threshold that keeps this share, such as "

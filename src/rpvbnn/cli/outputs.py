@@ -17,7 +17,7 @@ STDOUT = "standard output"
 OVERWRITE_FLAG = {"--overwrite": "also replace files that rpvbnn did not write"}
 # Every plot that a report can have, so that its file can be checked before the fit.
 PLOTS = (
-    *("calibration", "dimension", "elbo-against-dimension", "heat-map"),
+    *("calibration", "decision-curve", "dimension", "elbo-against-dimension", "heat-map"),
     *("how-often-each-was-chosen", "predicted-against-observed", "residuals", "risk-groups"),
     *("roc", "score-against-panel-size", "the-samples", "training-curves", "weights"),
 )

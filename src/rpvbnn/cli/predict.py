@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 
 _FLAGS = {
     "--out CSV": "where to write (default: standard output)",
-    "--alpha ALPHA": "the share of samples whose set or interval may miss the truth (default: 0.1)",
-    "--at TIMES": "for survival, the times to give it at, as in 12,60 (default: a typical event's)",
+    **options.REQUEST_FLAGS,
     "--align": "treat the file as one new batch, as --batch does with each that a column names",
     "--explain CSV": "also write each feature's share in each sample's prediction",
     "--report HTML": "with labels, where to write the report "
@@ -52,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
 
     import numpy as np
 
-    from rpvbnn.cli.new_samples import read_new_samples
+    from rpvbnn.cli.new_samples import all_features, read_new_samples
     from rpvbnn.display.page import to_csv
     from rpvbnn.model.storage import load_model
     from rpvbnn.model.tables import explanation_table
@@ -87,6 +86,7 @@ def run(args: argparse.Namespace) -> None:
         contents[paths["--explain"]] = to_csv(explanation_table(model, rows, prediction, names))
         said.append(f"Explanations: {args.explain}")
     if new.labelled is not None:
+        from rpvbnn.report.compared import Compared
         from rpvbnn.report.validation_page import Validation, unscored_page
 
         title = f"Validation on {files.title(args)}"
@@ -94,7 +94,10 @@ def run(args: argparse.Namespace) -> None:
         page = unscored_page(model, title, alerts)
         if scored.any():
             unseen = new.labelled.take(np.flatnonzero(scored[new.known]))
-            found = Validation(model, prediction.take(scored), request, unseen, reasons[scored])
+            whole = all_features(args, model, metadata) if model.panel else rows
+            compared = Compared.of(model, rows, whole).take(scored)
+            own = prediction.take(scored)
+            found = Validation(model, own, request, unseen, reasons[scored], compared)
             page = found.page(title, new.notes, alerts)
             contents |= outputs.plots(args.plots, args.plot_format, page)
             said += [found.text(), *[f"Plots: {args.plots}"] * bool(args.plots)]

@@ -34,6 +34,7 @@ class Dataset:
     batches: Array | None = None  # (rows,): the cohort, site or run that measured each
     task: str = "classification"  # a key of `outcomes.OUTCOMES`
     blocks: Blocks | None = None
+    label_name: str = ""  # of the labels' column, if they came from a file
 
     def __post_init__(self) -> None:
         if self.groups is not None:
@@ -51,6 +52,7 @@ class Dataset:
             None if table.batches is None else table.batches.to_numpy(),
             table.task,
             table.blocks or None,
+            "" if table.labels is None else str(table.labels.name or ""),
         )
 
     def __len__(self) -> int:

@@ -308,6 +308,7 @@ class Inputs:
     covariates: tuple[str, ...] = ()
     ends: Floats | None = None  # (2, encoded): the values below and above an assay's limits
     blocks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each one's features
+    limit_cells: int = 0  # how many training cells lay beyond a limit; not stored
 
     @classmethod
     def learn(
@@ -382,7 +383,9 @@ class Inputs:
         """Learn what stands for a value beyond the assay's limits. Also encodes the rows."""
         marked = self._marked(train)
         learnt = replace(self, ends=limits.learn_ends(marked) if wanted else None)
-        return learnt, self._only_used(limits.filled(marked, learnt.ends))
+        filled = limits.filled(marked, learnt.ends)
+        count = 0 if filled is marked else int(limits.is_marked(dense(marked)).sum())
+        return replace(learnt, limit_cells=count), self._only_used(filled)
 
     def encode(self, features: Features, importances: Floats | None = None) -> Matrix:
         """Convert a table to a matrix (rows, encoded features), with NaN for missing values."""

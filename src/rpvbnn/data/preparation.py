@@ -182,14 +182,20 @@ def measured_blocks(x: Reals, inputs: Inputs) -> list[Reals]:
     return [x[has][:, inputs.measured & (inputs.block_of == i)] for i, has in enumerate(present)]
 
 
+def natural_kind(x: Matrix, inputs: Inputs) -> Callable[[Reals], View]:
+    """Make the function that learns each block's natural view: its logarithms, if it is skewed."""
+    blocks = measured_blocks(arrays.some_rows(x, VIEW_ROWS), inputs)
+    kinds = [natural_view(own) if own.size else View for own in blocks]
+    return per_block(kinds, inputs.block_of[inputs.measured])
+
+
 def condense(x: Matrix, inputs: Inputs) -> tuple[Preparation, Reals]:
     """Reduce a table to its most varied features, scaled, for comparing whole rows cheaply.
 
     Returns the preparation that gives it, and the condensed table (rows, at most 1,000).
     """
     rows = arrays.some_rows(x, VIEW_ROWS)
-    kinds = [natural_view(own) if own.size else View for own in measured_blocks(rows, inputs)]
-    kind = per_block(kinds, inputs.block_of[inputs.measured])
+    kind = natural_kind(rows, inputs)
     preparation, scaled = Preparation.learn(rows, kind, inputs.measured, CONDENSING)
     # A feature that only a few rows have would set those rows apart.
     spread = np.abs(scaled).mean(0) ** 2 * preparation.scaler.deviation

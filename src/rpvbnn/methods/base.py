@@ -11,7 +11,7 @@ from rpvbnn.arrays import Floats
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.display.page import Card
 from rpvbnn.errors import InputError
-from rpvbnn.methods import report
+from rpvbnn.methods import prose, report
 from rpvbnn.methods.grid import search_members
 from rpvbnn.methods.weights import log_prior_over
 from rpvbnn.model.ensemble import Ensemble
@@ -98,6 +98,16 @@ class Method(ABC):
         log_prior_over([member.dim for member in members], problem.settings.weighting.prior)
         return {}
 
+    def describe(self, model: Ensemble) -> list[str]:
+        """The sentences of a paper's Methods on how the networks were fitted and averaged."""
+        return [
+            *prose.networks(model),
+            f"Of {len(model.findings.members):,} networks, {len(model.components):,} were kept, "
+            f"and weighted {model.findings.weighted_by}.",
+            prose.averaging(model),
+            f"That was done by the method {type(self).__module__}.{type(self).__name__}.",
+        ]
+
     def dimension_sentence(self, model: Ensemble) -> str:
         """The best dimension with its uncertainty, as the terminal and the report give it."""
         dimension = model.findings.dimension
@@ -106,7 +116,7 @@ class Method(ABC):
         if tried == 1:
             return f"{dimension.best} (the only one tried)"
         if dimension.has_knee is None:  # another draw of the projections would move it
-            return f"{dimension.best} (90% of these members' weight lies on {span})"
+            return f"{dimension.best} (90% of these networks' weight lies on {span})"
         if dimension.has_knee:
             return f"{dimension.best} (the knee of the evidence; 90% interval: {span})"
         if model.findings.signal_found is False:

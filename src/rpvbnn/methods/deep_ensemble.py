@@ -6,9 +6,11 @@ conf/method/deep_ensemble.yaml makes its networks plain ones on all features.
 from collections.abc import Sequence
 
 from rpvbnn.errors import InputError
+from rpvbnn.methods import prose
 from rpvbnn.methods.base import Average, Method, Stage, Train
 from rpvbnn.methods.dimension import peak
 from rpvbnn.methods.weights import usable
+from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.model.members import Member
 from rpvbnn.training.problem import Problem
 
@@ -29,6 +31,13 @@ class DeepEnsemble(Method):
         results = train(problem, members)
         sound = usable(results)
         return Average([Stage(results, sound / sound.sum())], "equally", peak(results))
+
+    def describe(self, model: Ensemble) -> list[str]:
+        ensemble = (
+            f"The {len(model.components)} networks differed in their initial weights, and had "
+            "equal weight (a deep ensemble; Lakshminarayanan, Pritzel and Blundell, 2017)."
+        )
+        return [*prose.networks(model), ensemble, prose.averaging(model)]
 
     def check(self, problem: Problem, members: Sequence[Member]) -> dict[str, list[str]]:
         if problem.settings.weighting.name == "elbo":

@@ -6,6 +6,7 @@
 import math
 from collections.abc import Sequence
 
+from rpvbnn.methods import prose
 from rpvbnn.methods.base import Average, Method, Stage, Train
 from rpvbnn.methods.dimension import knee, peak
 from rpvbnn.methods.grid import (
@@ -121,6 +122,10 @@ class Paper(Method):
         flat = problem.settings.weighting.name == "equal"
         unused = {"the weights are equal": ["weighting.temperature"] * flat}
         return super().check(problem, members) | unused
+
+    def describe(self, model: Ensemble) -> list[str]:
+        own = super().describe(model)[-1:] if model.settings.method else []
+        return [*prose.networks(model), *prose.two_stages(model), *own]
 
     def caveats(self, model: Ensemble) -> list[str]:
         return elbo_warnings(model)

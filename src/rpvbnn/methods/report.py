@@ -36,7 +36,7 @@ def dimension_card(
     left.legend(frameon=False, fontsize=9, ncols=2, loc="upper center", borderaxespad=0)
     top = 1 / (1 + _legend_room(right)) if right.get_legend() else 1
     right.axvspan(low - 0.3, high + 0.3, ymax=top, **band)
-    sentence = f"Best dimension: {best}. The members that predict have about {model.model_dim}."
+    sentence = f"Best dimension: {best}. The networks that predict have about {model.model_dim}."
     return Card("Dimension", f"{sentence} {reading}", figure, wide=True)
 
 
@@ -53,9 +53,9 @@ def elbo_reading(model: Ensemble) -> str:
         "flat if none can be sought"
     )
     return (
-        f"The probabilities {source}. An ELBO is a lower bound on a member's log evidence, and the "
+        f"The probabilities {source}. An ELBO is a lower bound on a network's log evidence, and the "
         f"dashed line is the evidence without features. {ERROR_BARS}, and may be smaller than the "
-        "dots. The shaded band is where stage 2 draws its members."
+        "dots. The shaded band is where stage 2 draws its networks."
     )
 
 
@@ -75,10 +75,10 @@ def weights_card(model: Ensemble) -> Card:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlim(0.2, max(len(heaviest), 10) + 0.8)
-    label(axes, "Members, heaviest first", "Weight")
+    label(axes, "Networks, heaviest first", "Weight")
     _family_legend(axes, heaviest)
     sentence = (
-        f"The members were weighted {model.findings.weighted_by}. The model keeps "
+        f"The networks were weighted {model.findings.weighted_by}. The model keeps "
         f"{len(model.components)} of the {len(members):,} trained, and their effective number "
         f"is {model.effective_members:.1f}."
     )
@@ -97,11 +97,11 @@ def curves_card(model: Ensemble) -> Card:
     for column, (axes, name) in enumerate(zip(row, ("Log-likelihood", "KL"), strict=True), 1):
         lines = list(shown[..., [0, column]])
         axes.add_collection(LineCollection(lines, colors=GREY, linewidths=0.6, alpha=0.4))
-        axes.plot(*heaviest[:, [0, column]].T, ".-", color=BLUE, label="heaviest member")
+        axes.plot(*heaviest[:, [0, column]].T, ".-", color=BLUE, label="heaviest network")
         label(axes, "Epoch", f"{name} (nats)")
     row[0].legend(frameon=False, fontsize=9, loc="lower right")
     sentence = (
-        "How well members fit their training rows, and how far their weights moved from the "
+        "How well the networks fit their training rows, and how far their weights moved from the "
         "prior (KL). A log-likelihood that is still rising calls for more epochs."
     )
     return Card("Training curves", sentence, figure, wide=True, badge="training rows")

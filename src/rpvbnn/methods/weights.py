@@ -109,12 +109,12 @@ def elbo_warnings(model: Ensemble) -> list[str]:
     best = findings.members["elbo"][~findings.members["diverged"]].max()
     if settings.weighting.signal_odds and not gives_evidence(settings):
         found.append(
-            "The labels shaped the members' inputs, by screening or in the projections, so their "
+            "The labels shaped the networks' inputs, by screening or in the projections, so their "
             "ELBOs can show neither a signal nor a dimension. method=guided can judge such a fit."
         )
     elif findings.signal_found is None and best < (findings.null_elbo or -np.inf):
         found.append(
-            f"No member's ELBO ({best:,.1f} at best) passes the evidence of the model without "
+            f"No network's ELBO ({best:,.1f} at best) passes the evidence of the model without "
             f"features ({findings.null_elbo:,.1f}). This bound is too loose to show a signal, and "
             "it favours small dimensions; that of method=evidence is tighter."
         )
@@ -132,7 +132,7 @@ def elbo_warnings(model: Ensemble) -> list[str]:
         # An error of under a nat hardly moves a weight, so such members share it rightly.
         if not lead.told_apart and lead.error > 1:
             found.append(
-                f"The two best members of stage {stage}, of dimensions {lead.dims[0]} and "
+                f"The two best networks of stage {stage}, of dimensions {lead.dims[0]} and "
                 f"{lead.dims[1]}, are tied within their error: {lead.gap:.1f} ± {lead.error:.1f} "
                 "nats apart. Raising elbo.max_samples may tell them apart."
             )

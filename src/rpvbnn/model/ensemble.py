@@ -1,8 +1,8 @@
 """The averaged model: what it needs to predict new rows, and how it predicts them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,10 +18,12 @@ from rpvbnn.data.inputs import FeatureSchema, Inputs
 from rpvbnn.data.preparation import CONDENSING, LEAST_BATCH, VIEW_ROWS, Preparation, large_batches
 from rpvbnn.devices import resolve_device
 from rpvbnn.likelihoods import Likelihood
+from rpvbnn.model.comparators import Comparator
 from rpvbnn.model.findings import Findings
 from rpvbnn.model.fingerprints import Fingerprints
 from rpvbnn.model.mixture import Component, Mixture
 from rpvbnn.model.profile import Profile, technical_offset, without_common_shift
+from rpvbnn.model.samples import Training
 from rpvbnn.model.unusual import LACKING, Reference
 from rpvbnn.nn.architecture import Architecture
 from rpvbnn.outcomes.base import HeldOut, Outcome, Prediction
@@ -69,6 +71,8 @@ class Ensemble:
     for_batches: "Ensemble | None" = None
     profile: Profile | None = None
     fingerprints: Fingerprints | None = None
+    training: Training | None = None
+    comparators: Mapping[str, Comparator] = field(default_factory=dict)
 
     @property
     def likelihood(self) -> Likelihood:

@@ -20,6 +20,7 @@ from rpvbnn.data.views import VIEWS, View
 from rpvbnn.errors import InputError
 from rpvbnn.model import members
 from rpvbnn.model.blocks import BlockModel
+from rpvbnn.model.comparators import Comparator
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.model.findings import Dimension, Effects, Findings, PanelSearch
 from rpvbnn.model.fingerprints import Fingerprints
@@ -28,6 +29,7 @@ from rpvbnn.model.fusion import Fusion
 from rpvbnn.model.members import Arrays, prefixed, under
 from rpvbnn.model.mixture import Component
 from rpvbnn.model.profile import Profile
+from rpvbnn.model.samples import Training
 from rpvbnn.model.unusual import Reference
 from rpvbnn.model.upgrade import FORMAT_VERSION, Record, upgraded
 from rpvbnn.nn import BayesLinear, BayesMLP
@@ -49,6 +51,7 @@ def save_model(
 ) -> None:
     """Write a model to a folder. `metadata` is any JSON, which `load_model` gives back."""
     record, arrays = _pack_model(model)
+    _pack_for_reports(model, record, arrays)
     # Through JSON and back, so that the checksum is of what a reader will see.
     record = json.loads(json.dumps({**record, "metadata": dict(metadata or {})}, allow_nan=False))
     blob = members.serialised(arrays)
@@ -85,7 +88,8 @@ def load_model(folder: Path, trust: Iterable[Any] = ()) -> tuple[Ensemble, dict[
     if _checksum(record, blob) != header.get("sha256"):
         raise InputError(damaged.format("its files do not match their checksum"))
     record, arrays = upgraded(record, safetensors.numpy.load(blob), header["format_version"])
-    return _unpack_model(record, arrays, list(trust)), record["metadata"]
+    model = _unpack_model(record, arrays, list(trust))
+    return _unpack_for_reports(model, record, members.by_prefix(arrays)), record["metadata"]
 
 
 def _checksum(record: Any, blob: bytes) -> str:
@@ -119,6 +123,7 @@ def _pack_model(model: Ensemble) -> tuple[Record, Arrays]:
     record |= {
         "settings": model.settings.to_dict(),
         **model.outcome.to_json(),
+        "outcome_name": model.outcome.name,
         "components": components,
         "features": asdict(model.schema),
         "covariates": model.inputs.covariates,
@@ -194,18 +199,43 @@ def _unpack_model(record: Record, stored: Arrays, trust: list[Any]) -> Ensemble:
     )
 
 
+def _pack_for_reports(model: Ensemble, record: Record, arrays: Arrays) -> None:
+    """Add what only a validation reads: the training rows' description, and the comparators."""
+    if (training := model.training) is not None:  # the table as pairs, which keep their order
+        record["training"] = asdict(training) | {"table": list(training.table.items())}
+    record["comparators"] = {}
+    for name, own in model.comparators.items():
+        key = f"comparators/{name}"
+        record["comparators"][name] = own.likelihood.to_json() | {"view": own.preparation.view.name}
+        arrays |= prefixed(key, {"slopes": own.slopes, "intercept": own.intercept})
+        arrays |= _pack_preparation(f"{key}/preprocessor", own.preparation)
+
+
+def _unpack_for_reports(model: Ensemble, record: Record, arrays: dict[str, Arrays]) -> Ensemble:
+    comparators = {}
+    for name, own in record.get("comparators", {}).items():
+        key = f"comparators/{name}"
+        preparation = _unpack_preparation(f"{key}/preprocessor", own["view"], arrays, model.inputs)
+        comparators[name] = Comparator(preparation, model.likelihood.from_json(own), **arrays[key])
+    stored = record.get("training")
+    training = stored and Training(**stored | {"table": dict(stored["table"])})
+    return replace(model, training=training, comparators=comparators)
+
+
 def _pack_held_out(held_out: HeldOut, outcome: Outcome) -> Arrays:
     arrays = {
         "probabilities": held_out.predictive,
         "labels": outcome.pack_labels(held_out.labels),
         "groups": held_out.groups,
         "covariates_only": held_out.covariates_only,
+        "folds": held_out.folds,
     }
     return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _unpack_outcome(record: Record, arrays: Arrays | None) -> Outcome:
     outcome = OUTCOMES[record["task"]].from_json(record)
+    outcome = replace(outcome, name=record.get("outcome_name", ""))
     if arrays is None:
         return outcome
     held_out = HeldOut(
@@ -215,6 +245,7 @@ def _unpack_outcome(record: Record, arrays: Arrays | None) -> Outcome:
         np.array(record["batches"]) if "batches" in record else None,
         record.get("by_cohort", False),
         arrays.get("covariates_only"),
+        arrays.get("folds"),
     )
     return replace(outcome, held_out=held_out)
 

@@ -7,7 +7,7 @@ import torch
 from rpvbnn.arrays import Array, Floats
 from rpvbnn.model.blocks import BlockModel
 from rpvbnn.model.ensemble import Ensemble, Rows
-from rpvbnn.outcomes.base import Prediction
+from rpvbnn.outcomes.base import Prediction, Request
 
 _POINTS = 12
 _CELLS_AT_ONCE = 1 << 22  # every view is held, with its gradient
@@ -83,11 +83,11 @@ def held_out_scores(model: Ensemble) -> pd.DataFrame | None:
     return pd.DataFrame(records).astype(dict.fromkeys(scores, float))
 
 
-def held_out_table(model: Ensemble, samples: Array) -> pd.DataFrame:
+def held_out_table(model: Ensemble, samples: Array, request: Request) -> pd.DataFrame:
     """Tabulate the training rows' held-out predictions beside their labels."""
     held_out = model.held_out
     assert held_out is not None
-    table = Prediction.of(model.outcome, held_out.predictive).table(samples)
+    table = model.outcome.cross_validated().table(samples, request)
     known = model.outcome.label_columns(held_out.labels)
     if held_out.batches is not None:
         known["batch"] = held_out.batches

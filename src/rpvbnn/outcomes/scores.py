@@ -55,10 +55,14 @@ def score_name(name: str) -> str:
     return title if title.isupper() else title.lower()
 
 
+def is_loss(name: str) -> bool:
+    return name.partition("@")[0] in LOSSES
+
+
 def format_score(name: str, value: float | None) -> str:
     if value is None or np.isnan(value):
         return "n/a"
-    return f"{value:{'.1%' if name in _PERCENTAGES else '.4g' if name in _IN_UNITS else '.3f'}}"
+    return f"{value:z{'.1%' if name in _PERCENTAGES else '.4g' if name in _IN_UNITS else '.3f'}}"
 
 
 def format_interval(estimate: Any, spec: str) -> str:
@@ -90,7 +94,7 @@ def score_intervals(scored: Scored) -> pd.DataFrame:
         reach = quantile * np.sqrt(variance[name])
         if name == "r2":  # 1 - R² is skewed, as all losses are
             ends = 1 - _on_log_scale(1 - value, reach)[::-1]
-        elif name.partition("@")[0] in LOSSES:
+        elif is_loss(name):
             ends = _on_log_scale(value, reach)
         elif name in denominators:
             ends = _of_share(value, variance[name], quantile, scored, denominators[name])

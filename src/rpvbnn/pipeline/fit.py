@@ -19,6 +19,7 @@ from rpvbnn.model.findings import Findings
 from rpvbnn.model.fingerprints import Fingerprints
 from rpvbnn.model.members import Member, MemberResult
 from rpvbnn.model.profile import Profile
+from rpvbnn.model.samples import Training, characteristics, missing_cells, software
 from rpvbnn.model.unusual import Reference
 from rpvbnn.outcomes.base import Choices
 from rpvbnn.pipeline.block_scores import cross_validated
@@ -92,7 +93,25 @@ def fit_ensemble(problem: Problem, members: Sequence[Member], runner: Runner) ->
         models[part.block_set] = _with_aligned(part, average, runner)
         if part is not problem:
             part.tables.release()
-    return models[""] if "" in models else fuse(problem, models, held_out)
+    model = models[""] if "" in models else fuse(problem, models, held_out)
+    return replace(model, training=_training(problem))
+
+
+def _training(problem: Problem) -> Training:
+    labels, groups, inputs = problem.train.labels, problem.targets.groups, problem.inputs
+    missing = missing_cells(inputs, problem.encoded)
+    return Training(
+        rows=problem.rows,
+        groups=len(np.unique(groups)),
+        batches=0 if problem.batches is None else len(np.unique(problem.batches)),
+        outcomes=problem.outcome.describe(labels),
+        missing_cells=int(missing.sum()),
+        incomplete_rows=int(np.count_nonzero(missing)),
+        limit_cells=inputs.limit_cells,
+        class_weights=problem.weighs_classes,
+        software=software(),
+        table=characteristics(problem.outcome, inputs, problem.encoded, labels, groups),
+    )
 
 
 def _train(

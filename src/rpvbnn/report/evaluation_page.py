@@ -16,7 +16,7 @@ from rpvbnn.outcomes.base import Request, Scored
 from rpvbnn.outcomes.scores import LOSSES, SCORE_TITLES, format_mean, format_score, score_name
 from rpvbnn.report.feature_cards import feature_card
 from rpvbnn.report.model_page import member_cards
-from rpvbnn.report.summary import score_card, score_tiles, with_interval
+from rpvbnn.report.performance import score_card, score_tiles, with_interval
 
 _TESTED = "test rows"
 _ALIGNED = (

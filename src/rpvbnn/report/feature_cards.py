@@ -74,9 +74,9 @@ def feature_card(model: Ensemble, ranking: pd.DataFrame | None = None) -> Card:
     if "chosen" in top:
         sentence += "Chosen is the share of the folds whose own panel held it."
     elif top["stability"].isna().all():
-        sentence += "Too few members carry weight to tell how stable the ranking is."
+        sentence += "Too few networks carry weight to tell how stable the ranking is."
     else:
-        fits = "sets of members" if model.held_out is None else "cross-validation fits"
+        fits = "sets of networks" if model.held_out is None else "cross-validation fits"
         sentence += (
             f"Stability is the share of {fits} that also rank the feature near the top; they "
             "share rows, so a chance association can be stable too."

@@ -1,7 +1,7 @@
 """The report on a model's fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,18 +9,19 @@ import pandas as pd
 
 from rpvbnn.arrays import Floats
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.display.page import Card, Grid, Page, Section
+from rpvbnn.display.page import Card, Grid, Page, Section, listed, wrapped
 from rpvbnn.display.plots import to_file
 from rpvbnn.io.notes import WARNING
 from rpvbnn.methods import method_of
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.model.tables import feature_ranking
 from rpvbnn.outcomes.base import HELD_OUT, Prediction, Request, Scored
-from rpvbnn.outcomes.scores import score_intervals
 from rpvbnn.report import feature_cards, summary
 from rpvbnn.report.block_cards import block_cards
 from rpvbnn.report.feature_cards import FEATURES_SHOWN, Samples, feature_card, sample_cards
-from rpvbnn.report.summary import score_card, score_tiles
+from rpvbnn.report.methods_text import methods_section
+from rpvbnn.report.performance import Performance
+from rpvbnn.report.sample_table import TRAINING, sample_table
 from rpvbnn.seeds import generator
 
 # About a second of prediction; past it, the page shows a sample of the rows.
@@ -33,9 +34,8 @@ _FEATURES_PRINTED = 10
 _LEADS = {
     _TEST: "These figures are on {count} test rows, which took no part in the fit.",
     HELD_OUT: (
-        "These figures are cross-fitted: each of the {count} training rows was predicted by "
-        "members fitted without it, weighted by their scores on other rows. They estimate the "
-        "result on new samples of the same kind."
+        "These figures are cross-validated: each of the {count} training rows was predicted by a "
+        "fit that had not seen it. They estimate the result on new samples of the same kind."
     ),
     _TRAINING: (
         "These figures are on {count} training rows, which the model has seen, so they flatter "
@@ -53,12 +53,14 @@ class ModelReport:
         test: Rows that it has not seen. Without them, the report is on the held-out predictions
             of the training rows or, lacking those too, on the fit to the training rows.
         test_predictive: The model's predictive of `test`, if the caller has it already.
+        request: The level of sets and intervals, and the times at which to score survival.
     """
 
     model: Ensemble
     train: Dataset | None
     test: Dataset | None = None
     test_predictive: Floats | None = None
+    request: Request = Request()
 
     @cached_property
     def scored(self) -> Scored | None:
@@ -82,9 +84,23 @@ class ModelReport:
         return scored.within(rows.batches)
 
     @cached_property
-    def scores(self) -> pd.DataFrame:
-        assert self.scored is not None
-        return score_intervals(self.scored)
+    def performance(self) -> Performance | None:
+        if (scored := self.scored) is None:
+            return None
+        if scored.kind == HELD_OUT:
+            return self._held_out
+        return Performance(scored, Prediction.of(scored.outcome, scored.predictive), self.request)
+
+    @cached_property
+    def _held_out(self) -> Performance | None:
+        """The cross-validated scores, which a report on test rows also draws on."""
+        model = self.model
+        names = None if self.train is None else self.train.names
+        if (scored := Scored.held_out(model.outcome, names)) is None:
+            return None
+        plain = summary.without_features(model, self.request)
+        rivals = {} if plain is None else {"Without the features": plain}
+        return Performance(scored, model.outcome.cross_validated(), self.request, rivals)
 
     @property
     def majority(self) -> float | None:
@@ -100,7 +116,7 @@ class ModelReport:
         if scored is None or majority is None or scored.calls is not None:
             return found
         signal = self.model.findings.signal_found
-        if signal is not False and self.scores.estimate["accuracy"] <= majority:
+        if signal is not False and scored.scores()["accuracy"] <= majority:
             advice = " To have a rare class called, weigh the classes or set a specificity."
             found.append(
                 f"Accuracy on the {scored.kind} is no better than the majority rate."
@@ -113,21 +129,42 @@ class ModelReport:
         return feature_ranking(self.model)
 
     @cached_property
-    def by_batch(self) -> list[Card]:
-        return summary.batch_cards(self.model)
+    def cards(self) -> list[Card]:
+        """The cards on how well the model predicts."""
+        blocks = [replace(card, printed=True) for card in block_cards(self.model)]
+        if (own := self.performance) is None:
+            return blocks
+        weighted = self.model.training is not None and self.model.training.class_weights
+        note = "Class weights shift the probabilities, and so the intercept." * weighted
+        scores = [own.score_card(), *own.calibration_cards(note)]
+        return [*scores, *self._design_cards(), *blocks, *own.outcome_cards()]
 
-    @cached_property
-    def baseline(self) -> Scored | None:
-        return summary.without_features(self.model)
-
-    @cached_property
-    def over_baseline(self) -> list[Card]:
-        """What the features add, and what each block does."""
-        gains = [] if self.baseline is None else [summary.gain_card(self.model, self.baseline)]
-        return [*gains, *block_cards(self.model)]
+    def _design_cards(self) -> list[Card]:
+        """Tabulate what the features add to batches and covariates, and each batch's scores."""
+        model, own = self.model, self._held_out
+        if own is None or model.held_out is None:
+            return []
+        gain = (
+            f"The features add {'' if model.findings.signal_found else 'nothing clear '}to "
+            f"{model.findings.baseline}. A likelihood ratio judges that, as it is keener than "
+            "these intervals."
+        )
+        title = "By batch"
+        sentence = (
+            "Whole batches could not be held out: that takes three, which share their outcomes "
+            "and not their subjects. So these figures do not show how a new batch would fare."
+        )
+        if model.held_out.by_cohort:
+            title = "Each cohort left out"
+            sentence = "Each was predicted by a fit on the other cohorts, as a new one would be."
+        aligned = model.for_batches and Scored.held_out(model.for_batches.outcome)
+        return [
+            *own.comparison_cards("What the features add", gain),
+            *own.batch_cards(model.held_out.batches, title, sentence, aligned),
+        ]
 
     def page(self, title: str, notes: Sequence[str], warnings: Sequence[str] | None = None) -> Page:
-        """Build the page: the signal, the scores, the samples, the features, and the members.
+        """Build the page: the signal, the scores, the samples, the features, and the networks.
 
         `notes` are on how the data was read. `warnings` replace the page's own on the fit.
         """
@@ -135,20 +172,25 @@ class ModelReport:
         alerts = self.caveats
         tiles = []
         sections = []
-        if (scored := self.scored) is not None:
-            tiles = score_tiles(scored, self.scores)
-            sections = [self._performance(scored)]
+        if (own := self.performance) is not None:
+            tiles = own.tiles
+            sections = [Section("How well it predicts", self._lead(own.scored), self.cards)]
         samples = None if self.train is None else Samples.of(model, self.train, _TRAINING)
-        drawn = [*(sample_cards(samples) if samples else ()), *self.by_batch]
-        members = f"Each is a Bayesian network on one projection. {summary.view_sentence(model)}"
+        drawn = sample_cards(samples) if samples else []
+        if self.train is not None:
+            drawn.insert(0, sample_table(model, {TRAINING: self.train, "Test": self.test}))
+        technical = (
+            "The model is an average of Bayesian networks, each on one projection of the features. "
+            f"{summary.view_sentence(model)} The plots name the projections as the settings do."
+        )
         if model.main is not model:
-            members += f" Shown are those on {' and '.join(model.main.inputs.blocks)}."
+            technical += f" Shown are the networks on {listed(model.main.inputs.blocks)}."
         sections += [
-            Section("On which samples", self._describe(), drawn),
+            Section("On which samples", f"{len(model.schema.names):,} features.", drawn),
             self._features(samples),
-            summary.methods_section(model),
+            methods_section(model, own and own.timed, self._use()),
             *([Section("How the data was read", bullets=notes)] if notes else []),
-            Section("The members", members, member_cards(model)),
+            Section("Technical details", technical, member_cards(model)),
         ]
         alerts = [*(alerts if warnings is None else warnings), *model.findings.notes.values()]
         alerts += [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
@@ -158,29 +200,19 @@ class ModelReport:
     def text(self) -> str:
         """Summarise the main findings for a terminal."""
         model, findings = self.model, self.model.findings
-        parts = [summary.signal_sentence(model), *self.caveats, model.outcome.scale_note()]
-        if model.held_out is None or self.scored is None:
+        opening = [summary.signal_sentence(model), *self.caveats, model.outcome.scale_note()]
+        parts = [*map(wrapped, opening)]
+        if model.held_out is None:
             parts.append("Held-out estimate: none with this method; `rpvbnn evaluate` gives one")
-            parts += [card.text() for card in self.over_baseline]
+            parts += [card.text() for card in block_cards(model)]
         else:
-            basis = "cross-validated"
-            if self.majority is not None:
-                basis += f"; the commonest class holds {self.majority:.1%} of the samples"
-            cards = [score_card(self.scored, self.scores), *self.over_baseline, *self.by_batch]
-            lines = [f"Held-out estimate: {summary.score_line(self.scored)}", f"  ({basis})"]
-            if self.baseline is not None:
-                lines.append(f"Without the features: {summary.score_line(self.baseline)}")
-            parts += [
-                "\n".join(lines),
-                *(card.text() for card in cards),
-                summary.threshold_sentence(model),
-                model.outcome.calibration_note(Request()),
-            ]
+            scores, *others = (card for card in self.cards if card.printed)
+            scores = replace(scores, title="Held-out estimate, by cross-validation")
+            parts += [card.text() for card in (scores, *others)]
+            notes = summary.threshold_sentence(model), model.outcome.calibration_note(self.request)
+            parts += map(wrapped, notes)
         best = method_of(model.settings).dimension_sentence(model.main)
-        parts.append(
-            f"{summary.view_sentence(model)}\nBest dimension: {best}\n"
-            f"The members that predict have about {model.model_dim} dimensions."
-        )
+        parts.append(f"{wrapped(summary.view_sentence(model))}\nBest dimension: {best}")
         if findings.signal_found is not False:
             top = feature_cards.top_features(model, self.ranking, _FEATURES_PRINTED)
             grid = feature_cards.feature_grid(top)
@@ -190,21 +222,23 @@ class ModelReport:
                 parts[-1] += f"\nEffect sizes and q-values are of the {findings.effects.scale}."
         return "\n\n".join(filter(None, parts))
 
-    def _performance(self, scored: Scored) -> Section:
+    def _lead(self, scored: Scored) -> str:
         shown = len(scored.labels)
         total = len(self.test or self.train or scored.labels)
         count = f"{total:,}" if shown == total else f"a random {shown:,} of the {total:,}"
         lead = _LEADS[scored.kind].format(count=count)
-        if self.majority is not None:
-            lead += f" Always naming the commonest class would score {self.majority:.1%}."
-        predicted = Prediction.of(scored.outcome, scored.predictive)
-        cards = [
-            score_card(scored, self.scores),
-            *self.over_baseline,
-            *scored.outcome.cards(scored, predicted, Request()),
-        ]
-        lead = f"{lead} {summary.threshold_sentence(self.model)}".strip()
-        return Section("How well it predicts", lead, cards)
+        return f"{lead} {summary.threshold_sentence(self.model)}".strip()
+
+    def _use(self) -> list[str]:
+        """Say for the Methods which rows were scored, unless they are the held-out ones."""
+        if self.test is not None:
+            outcomes = self.model.outcome.describe(self.test.labels)
+            return [
+                f"Performance was measured on {len(self.test):,} test samples that took no part "
+                f"in the fit: {outcomes}."
+            ]
+        apparent = "No sample was held out, so performance is apparent, and optimistic."
+        return [apparent] * (self.model.held_out is None)
 
     def _features(self, samples: Samples | None) -> Section:
         model = self.model
@@ -216,14 +250,6 @@ class ModelReport:
             top = feature_cards.top_features(model, self.ranking, FEATURES_SHOWN)
             cards.append(feature_cards.heat_map_card(samples, top.head(2 * FEATURES_SHOWN)))
         return Section("Which features", lead, cards)
-
-    def _describe(self) -> str:
-        text = f"{len(self.model.schema.names):,} features."
-        for name, rows in (("training", self.train), ("test", self.test)):
-            if rows is not None:
-                outcome = self.model.outcome.describe(rows.labels)
-                text += f" {len(rows):,} {name} rows: {outcome}."
-        return text
 
 
 def dimension_png(model: Ensemble) -> bytes:

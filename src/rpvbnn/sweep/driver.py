@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 
 from rpvbnn import signals
 from rpvbnn.errors import InputError
+from rpvbnn.pipeline.comparators import with_comparators
 from rpvbnn.pipeline.fit import check, fit_ensemble, search
 from rpvbnn.sweep import provenance
 from rpvbnn.sweep.agent import check_trial
@@ -155,6 +156,8 @@ class Driver:
         finally:
             self._failures += runner.failures
         signals.stop_if_signalled()
+        if manifest.config["data"].get("name") == "file":  # whose model a like file can validate
+            model = with_comparators(model, problem)
         tested = model.predict(data.test.features, model.settings.trainer.accelerator)
         seconds = time.monotonic() - self._began
         summary = summarise(model, problem, data, tested, manifest, runner, seconds)

@@ -76,7 +76,7 @@ class Problem:
         self.block_set = ""  # which of `block_sets` this is; "" for the whole table
         self.families = chosen_families(settings.projection)
         self.device = resolve_device(settings.trainer.accelerator)
-        self.outcome = train.kind.learn(train.labels, choices)
+        self.outcome = replace(train.kind.learn(train.labels, choices), name=train.label_name)
         if choices.specificity is not None and folds is None:
             raise InputError("A specificity is set on held-out rows, so use the guided method.")
         inputs = Inputs.learn(train.features, settings.preprocess.covariates, train.blocks)
@@ -130,6 +130,10 @@ class Problem:
     def covariates(self) -> int:
         """The number of encoded columns that are covariates."""
         return int(self.inputs.is_covariate.sum())
+
+    @property
+    def weighs_classes(self) -> bool:
+        return self._choices.class_weight is not None
 
     @property
     def main_view(self) -> str:
@@ -188,7 +192,7 @@ class Problem:
         train, targets = self.train, self.targets
         batches = None if train.batches is None else np.asarray(train.batches).astype(str)
         design = targets.groups, batches, targets.by_cohort
-        return HeldOut(predictive, train.labels, *design, covariates_only)
+        return HeldOut(predictive, train.labels, *design, covariates_only, targets.folds)
 
     def projection(self, member: Member) -> Projection:
         seed = derive_seed(member.seed(self.settings.seed), "projection")

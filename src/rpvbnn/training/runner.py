@@ -143,7 +143,7 @@ class StageProgress(Observer):
         self._bar = tqdm(
             total=count,
             disable=not shown,
-            desc=f"Stage {members[0].stage}{variant}, {count} member{'s' * (count > 1)}",
+            desc=f"Stage {members[0].stage}{variant}, {count} network{'s' * (count > 1)}",
             bar_format="{desc}: {percentage:3.0f}%|{bar:25}| {elapsed}<{remaining}{postfix}",
             # A log file gets a line now and then, not ten a second.
             mininterval=0.1 if shown and sys.stderr.isatty() else 10,

@@ -15,7 +15,7 @@ from rpvbnn.arrays import Floats
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.display.page import Card
 from rpvbnn.display.plots import GREY, new_figure
-from rpvbnn.methods import report
+from rpvbnn.methods import prose, report
 from rpvbnn.methods.base import Average, Method, Stage, Train
 from rpvbnn.methods.grid import search_members
 from rpvbnn.methods.guided import constants
@@ -76,6 +76,10 @@ class Guided(Method):
         unused["held-out rows judge the fit"] = ["averaging.best_dim", "weighting.signal_odds"]
         unused["no ELBO sets a weight"] = ["weighting.temperature"]
         return super().check(problem, members) | unused
+
+    def describe(self, model: Ensemble) -> list[str]:
+        sharpening = constants.SHARPENING if model.likelihood.averaging_blurs else None
+        return [*prose.networks(model), *prose.by_folds(model, sharpening)]
 
     def dimension_sentence(self, model: Ensemble) -> str:
         dimension = model.findings.dimension

@@ -18,7 +18,16 @@ from rpvbnn.io import ReadOptions, Table
 from rpvbnn.likelihoods import Survival
 from rpvbnn.likelihoods.survival import cumulative_hazard
 from rpvbnn.outcomes import coefficients
-from rpvbnn.outcomes.base import Baseline, Choices, Event, HeldOut, Outcome, Prediction, Request, Scored
+from rpvbnn.outcomes.base import (
+    Baseline,
+    Choices,
+    Event,
+    HeldOut,
+    Outcome,
+    Prediction,
+    Request,
+    Scored,
+)
 from rpvbnn.outcomes.survival import censoring, report
 
 RECORD = np.dtype([("event", bool), ("time", np.float64)])  # of one label
