@@ -16,16 +16,24 @@ def test_prints_the_reading_the_estimate_and_the_top_feature(fitted):
     assert "60 samples and 15 features" in out
     assert "normal (30), tumour (30)" in out
     assert "'id' holds the sample ids" in out
-    assert float(re.search(r"estimate: accuracy ([\d.]+)%", out)[1]) > 90
+    assert float(re.search(r"\nAccuracy +([\d.]+)%", out)[1]) > 90
     assert re.search(
         r"q-value\nTP53 +[\d.]+% +100% +raises tumour +\+[567]\.\d\d +[\d.]+e-\d\d", out
     )
     assert re.search(r"Sensitivity +[\d.]+% +[\d.]+% to [\d.]+%", out)
     assert "There is a signal" in out
-    assert "The weight lies on" in out
+    assert "The model uses the features'" in out
     assert "Stage 1" in fitted.result.err
     assert "Stage 1" not in out
-    assert "cross-fitted" in (fitted.model / "report.html").read_text()
+    assert "cross-validated" in (fitted.model / "report.html").read_text()
+
+
+def test_prints_each_score_once_and_no_jargon(fitted):
+    out = fitted.result.out
+    for title in ("AUC", "Accuracy", "Sensitivity", "Calibration slope", "Coverage"):
+        assert len(re.findall(rf"^{title}  ", out, re.MULTILINE)) == 1
+    assert out.count("AUC") == 1
+    assert not re.search("member|wild|groups|cross-fitted", out + fitted.result.err)
 
 
 def test_ranks_every_feature(fitted):
@@ -79,9 +87,9 @@ def test_names_copies_and_outlying_cells(rpvbnn, tumours):
     for text in (out, Path("m/report.html").read_text()):
         assert "S0 = S0b" in text
         assert "-999 for G2 in sample S3" in text
-        assert "each of the 30 groups once" in text
+        assert "count the 60 samples as 30" in " ".join(text.split())
         assert "found no signal" in text
-        assert "values as given 100%" in text
+        assert "values as given." in text
 
 
 def test_small_classes_are_said_to_share_a_threshold(rpvbnn, tumours):
@@ -89,7 +97,7 @@ def test_small_classes_are_said_to_share_a_threshold(rpvbnn, tumours):
     frame.iloc[:10, -1] = ["polyp", "cyst"] * 5
     frame.to_csv("t.csv")
     shared = "'cyst', 'polyp'. These classes share one"
-    assert shared in rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m").out
+    assert shared in " ".join(rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m").out.split())
     assert shared in rpvbnn("predict", "m", "t.csv").err
     assert "share one" not in rpvbnn("predict", "m", "t.csv", "--alpha=0.2").err
 
@@ -118,7 +126,7 @@ def test_covariates_come_from_a_labels_file_too(rpvbnn, refused, tumours):
     out = rpvbnn(*command, "--covariates=age,sex").out
     assert "add nothing clear to a guess from 'age', 'sex' alone" in " ".join(out.split())
     assert "There is a signal" not in out
-    assert re.search(r"Without the features: .*AUC (1\.000|0\.99)", out)
+    assert re.search(r"Without the features +AUC +(1\.000|0\.99)", out)
     joined = rpvbnn("predict", "m", "genes.csv", "--labels=unlabelled.csv")
     assert joined.out == rpvbnn("predict", "m", "whole.csv").out
     assert "missing from the data" not in joined.err
@@ -192,7 +200,8 @@ def test_refuses_a_label_that_is_no_class(refused, tumours, values, message):
         ("--view=log", "not negative"),
         ("--covariates=G1,TP5", "Did you mean"),
         ("--positive=sick", "none of 'normal', 'tumour'"),
-        ("--specificity=0.9", "needs the positive class"),
+        ("--at=5", "is for survival"),
+        ("--alpha=2", "between 0 and 1"),
         ("--specificity=95 --positive=tumour", "between 0 and 1"),
         ("--task=regression", "must hold numbers"),
         ("--out=t.csv", "is a file"),

@@ -119,7 +119,7 @@ def test_a_validation_report_replaces_only_its_like(rpvbnn, refused, fitted, new
 def test_validation_on_labels_that_define_little(rpvbnn, fitted, new, labels):
     new.assign(diagnosis=labels).to_csv("new.csv")
     result = rpvbnn("predict", fitted.model, "new.csv", "--label=diagnosis", "--out=p.csv")
-    assert "AUC n/a" in result.out
+    assert re.search(r"\nAUC +n/a", result.out)
     assert "warning" not in result.err
     assert "better than chance" not in Path("p-report.html").read_text()
 
@@ -134,6 +134,7 @@ def test_a_model_of_format_1_predicts_and_reports(rpvbnn, method):
     assert result.status == 0, result.err
     released = pd.read_csv(folder / method / "predictions.csv").drop(columns="set")
     pd.testing.assert_frame_equal(pd.read_csv("p.csv")[released.columns], released, atol=1e-6)
+    assert "keeps no lasso" in result.out
     assert "Coverage by class" in Path("p-report.html").read_text()
 
 
@@ -142,7 +143,8 @@ def test_scores_the_labels_if_named(rpvbnn, fitted, new):
     labels = [None, "polyp", *predicted.prediction[2:].str.upper()]
     new.assign(diagnosis=labels).to_csv("new.csv")
     out = rpvbnn("predict", fitted.model, "new.csv", "--label=diagnosis", "--out=p/p.csv").out
-    assert f"19 labelled samples: accuracy {18 / 19:.1%}" in out
+    assert "19 labelled samples" in out
+    assert re.search(rf"\nAccuracy +{18 / 19:.1%}", out)
     assert "'polyp'" in out
     pd.testing.assert_frame_equal(pd.read_csv("p/p.csv"), predicted)
 
@@ -235,7 +237,7 @@ def test_a_marker_that_controls_lack_is_read_alike_by_fit_and_predict(
         )
     assert rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m").status == 0
     result = rpvbnn("predict", "m", "new.csv", "--label=diagnosis", "--out=p.csv")
-    assert "AUC 1.000" in result.out
+    assert re.search(r"\nAUC +1.000", result.out)
     assert "warning" not in result.err
     pd.read_csv("new.csv").drop(columns="TP53").to_csv("less.csv", index=False)
     assert rpvbnn("predict", "m", "less.csv").out.count("lacks the main features") == 60

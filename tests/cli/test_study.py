@@ -66,8 +66,12 @@ def test_the_panel_its_directions_and_what_it_adds(study):
 def test_the_threshold_is_kept_and_applied(rpvbnn, study):
     held_out = pd.read_csv(study.folder / "held-out")
     specificity = (held_out.query("label == 'well'").prediction == "well").mean()
-    assert specificity >= 0.95
     assert re.search(rf"Specificity +{specificity:.1%}", study.out)
+    well = held_out.query("label == 'well'")
+    assert (well.p_ill <= study.model.threshold_).mean() >= 0.95
+    for site, rows in held_out.groupby("batch"):  # of 30 others, 95% takes the highest
+        chosen_elsewhere = well.p_ill[well.batch != site].max()
+        assert ((rows.prediction == "ill") == (rows.p_ill > chosen_elsewhere)).all()
     assert f"above a probability of {study.model.threshold_:.3g}" in study.out
     predicted, _ = predict(rpvbnn, study, cohorts([0, 1, 2], 1))
     assert ((predicted.prediction == "ill") == (predicted.p_ill > study.model.threshold_)).all()
@@ -94,17 +98,36 @@ def test_a_new_cohort_is_aligned_only_on_request(rpvbnn, study, no_plots):
     aligned, err = predict(rpvbnn, study, new, "--batch=site", "--label=state", "--report=r.html")
     accuracies = [(p.prediction == new.state.to_numpy()).mean() for p in (alone, aligned)]
     assert accuracies[0] < 0.65 < 0.75 < accuracies[1]
-    assert f"accuracy {accuracies[1]:.1%}" in err
-    assert "by its own unlabelled rows" in Path("r.html").read_text()
+    assert re.search(rf"\nAccuracy +{accuracies[1]:.1%}", err)
+    assert float(re.search(r"Lasso +Log-loss +([\d.]+)", err)[1]) < 0.6  # so it was aligned too
+    assert "by its own samples without their outcomes" in Path("r.html").read_text()
     pd.testing.assert_frame_equal(predict(rpvbnn, study, new, "--align")[0], aligned)
     few, err = predict(rpvbnn, study, new[:9], "--align")
     pd.testing.assert_frame_equal(few, alone[:9], check_dtype=False)
     assert "9 samples were not aligned" in err
 
 
+def test_a_panel_is_compared_with_a_lasso_of_all_features(rpvbnn, study, no_plots):
+    new = cohorts([1], 1)
+    predicted, err = predict(rpvbnn, study, new, "--label=state")
+    own = roc_auc_score(new.state == "ill", predicted.p_ill)
+    assert re.search(r"AUC\D+(\d\.\d+)", err)[1] == f"{own:.3f}"
+    by_age = roc_auc_score(new.state == "ill", new.age)
+    assert re.search(rf"Covariates alone +AUC +{by_age:.3f} +{own - by_age:.3f} \(", err)
+    assert float(re.search(r"Lasso +AUC +([\d.]+)", err)[1]) > 0.85
+    _, err = predict(rpvbnn, study, new[["age", "UP", "DOWN", "state"]], "--label=state")
+    assert "the lasso is not compared" in " ".join(err.split())
+    assert re.search(rf"Covariates alone +AUC +{by_age:.3f}", err)
+
+
 def test_plots_are_saved_with_their_text_as_text(rpvbnn, study):
     plots = {path.name: ElementTree.parse(path) for path in (study.folder / "plots").iterdir()}
-    assert {"roc.svg", "the-samples.svg", "score-against-panel-size.svg"} < set(plots)
+    assert {
+        "roc.svg",
+        "decision-curve.svg",
+        "the-samples.svg",
+        "score-against-panel-size.svg",
+    } < set(plots)
     assert {"UP", "DOWN", "ill"} < set(plots["heat-map.svg"].getroot().itertext())
     predict(rpvbnn, study, cohorts([1], 1), "--label=state", "--plots=p", "--plot-format=pdf")
     assert Path("p/roc.pdf").read_bytes().startswith(b"%PDF")

@@ -37,17 +37,21 @@ def patients(tumours):
 def test_a_number(rpvbnn, doses):
     doses(0).to_csv("t.csv")
     out = rpvbnn("fit", "t.csv", "--label=dose", "--task=regression", "--out=m", "--held-out=h").out
-    assert float(re.search(r"estimate: R² ([\d.]+)", out)[1]) > 0.8
+    assert float(re.search(r"\nR² +([\d.]+)", out)[1]) > 0.8
     assert re.search(r"TP53 .* lowers the outcome", out)
     model, new = RPVBNNRegressor.load("m"), doses(1)
     np.testing.assert_allclose(pd.read_csv("h").prediction, model.held_out_prediction_)
     new.iloc[0, :-1] *= 1000
     new.to_csv("new.csv")
     flags = ["--label=dose", "--alpha=0.2", "--out=p.csv", "--explain=e.csv"]
-    assert f"R² {model.score(new, new.dose):.3f}" in rpvbnn("predict", "m", "new.csv", *flags).out
+    out = rpvbnn("predict", "m", "new.csv", *flags).out
+    assert re.search(rf"\nR² +{model.score(new, new.dose):.3f}", out)
     predicted = pd.read_csv("p.csv")
     assert list(predicted) == ["sample", "prediction", "low", "high", "uncertainty", "flag"]
     ends = predicted[["low", "high"]].to_numpy()
+    missed = (new.dose.to_numpy() < ends[:, 0]) | (new.dose.to_numpy() > ends[:, 1])
+    assert re.search(rf"\nCoverage +{1 - missed.mean():.1%} .* 80%", out)
+    assert re.search(r"\nLasso +R² ", out)
     assert np.isnan(ends[0]).all()
     np.testing.assert_allclose(ends[1:], model.predict_interval(new, 0.2)[1:])
     np.testing.assert_allclose(pd.read_csv("e.csv").iloc[:, 3:], model.explain(new), atol=1e-6)
@@ -60,7 +64,9 @@ def test_a_number(rpvbnn, doses):
 def test_survival(rpvbnn, refused, patients):
     patients(0).to_csv("t.csv")
     assert "Events:          " in rpvbnn("inspect", "t.csv", *SURVIVAL, "--event-value=dead").out
-    out = rpvbnn("fit", "t.csv", *SURVIVAL, "--event-value=dead", "--out=m", "--held-out=h").out
+    flags = ["--event-value=dead", "--out=m", "--held-out=h", "--at=150"]
+    out = rpvbnn("fit", "t.csv", *SURVIVAL, *flags).out
+    assert all(text in out for text in ("AUC at time 150", "Log-rank test: p", "1 (reference)"))
     assert re.search(r"TP53 .* raises the risk", out)
     model, new, held_out = RPVBNNSurvival.load("m"), patients(1), pd.read_csv("h")
     assert held_out.event.tolist() == (patients(0).status == "dead").tolist()
@@ -70,7 +76,8 @@ def test_survival(rpvbnn, refused, patients):
     result = rpvbnn("predict", "m", "new.csv", *SURVIVAL, "--at=100,200", "--report=r.html")
     score = model.score(new, records(new.status == "dead", new.days))
     assert score > 0.62
-    assert f"concordance {score:.3f}" in result.err
+    assert re.search(rf"\nConcordance +{score:.3f}", result.err)
+    assert re.search(r"\nLasso +Brier score at time 200 ", result.err)
     predicted = pd.read_csv(io.StringIO(result.out))
     np.testing.assert_allclose(predicted.risk, model.predict(new))
     assert list(predicted.risk_group) == list(model.predict_risk_group(new))

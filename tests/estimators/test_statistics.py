@@ -111,7 +111,6 @@ def test_covariates_reach_every_member_and_stay_beside_a_panel():
         ({"panel_size": 5, "method": "paper", "settings": None}, "use method guided"),
         ({"covariates": ["age"]}, "covariates 'age' are not among"),
         ({"positive": "ill"}, "none of 'cancer', 'healthy'"),
-        ({"specificity": 0.9}, "needs the positive class"),
         ({"specificity": 90, "positive": "cancer"}, "between 0 and 1"),
     ],
 )

@@ -92,12 +92,18 @@ def test_the_page_is_self_contained_and_users_text_stays_text(guided, recwarn):
 
 def test_without_test_rows_guided_shows_its_held_out_rows(guided):
     shown, held_out = page(guided), guided.held_out
-    assert "cross-fitted" in shown.text
+    assert "cross-validated" in shown.text
     assert "ELBO is not what sets the weights" in shown.text
     assert shown.after("Log-loss") == f"{log_loss(held_out.labels, held_out.predictive):.3f}"
     assert shown.after("Probability") == TRAIN.features.index[held_out.predictive.max(1).argmin()]
     assert shown.after("q-value") == FEATURE
-    order = ["How well it predicts", "On which samples", "Which features", "Methods", "The members"]
+    order = [
+        "How well it predicts",
+        "On which samples",
+        "Which features",
+        "Methods",
+        "Technical details",
+    ]
     assert [text for text in shown.texts if text in order] == order
     assert shown.text.index("There is a signal") < shown.text.index("AUC")
     assert f"rpvbnn {__version__} (Python" in shown.text
@@ -145,6 +151,6 @@ def test_one_member_and_no_rows():
     lone = fit_in_memory(prepare(TRAIN, method_settings("vbnn", {"trainer.max_epochs": 1})))
     shown = page(lone, train=None)
     assert "6 (the only one tried)" in shown.text
-    assert "Too few members" in shown.text
+    assert "Too few networks" in shown.text
     assert "ROC" not in shown.texts
     assert dimension_png(lone).startswith(b"\x89PNG")

@@ -6,7 +6,7 @@ Matplotlib is imported only when a plot is made, so that predicting does not wai
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -18,6 +18,7 @@ from rpvbnn.version import __version__
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 BLUE = "#2563a8"
@@ -126,6 +127,15 @@ def new_figure(
     return figure, row
 
 
+def fix_ticks(axis: "Axis", places: Iterable[float], names: Sequence[str] | None = None) -> None:
+    """As `axis.set_ticks`, without building a tick for each place."""
+    from matplotlib.ticker import FixedFormatter, FixedLocator
+
+    axis.set_major_locator(FixedLocator([*places]))
+    if names is not None:
+        axis.set_major_formatter(FixedFormatter(names))
+
+
 def bars(axes: "Axes", x: Floats, ends: Floats, **style: Any) -> None:
     """Draw error bars between `ends` (bars, 2), as one broken line: an artist for each is slow."""
     axes.plot(x.repeat(3), np.c_[ends, np.full(len(x), np.nan)].ravel(), lw=1, **style)
@@ -138,7 +148,7 @@ def label(axes: "Axes", x: str, y: str, title: str = "") -> None:
     axes.set_title(title, loc="left", y=1.0, fontsize=11, fontweight="bold")
 
 
-def legend(axes: "Axes", place: Literal["lower left", "lower right", "upper right"]) -> None:
+def legend(axes: "Axes", place: Literal["lower left", "lower right"]) -> None:
     axes.legend(loc=place, fontsize=8, edgecolor="none", handlelength=1.4)
 
 

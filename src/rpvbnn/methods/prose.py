@@ -58,8 +58,8 @@ def networks(model: Ensemble) -> list[str]:
     if set(families) != {"identity"}:
         titles = (FAMILY_TITLES.get(name, "projections of the user's own") for name in families)
         inputs = (
-            f"Each network took a projection of the features to {_dims(members)} dimensions, from "
-            f"{listed(dict.fromkeys(titles))}."
+            f"Each network took one projection of the features, with {_dims(members)} dimensions. "
+            f"The projections that were tried used {'; '.join(dict.fromkeys(titles))}."
         )
     covariates = "The covariates entered each network directly." * bool(model.inputs.covariates)
     sentences = [f"The model was {kind} with {model.outcome.likelihood_name}.", inputs, covariates]
@@ -86,7 +86,7 @@ def by_folds(model: Ensemble, sharpening: float | None) -> list[str]:
         + f", of which {dropped:,} were dropped after their first folds" * bool(dropped)
         + ".",
         f"Each was calibrated by temperature scaling on its held-out predictions{sharpened}.",
-        f"They were weighted {model.findings.weighted_by}.",
+        f"The combinations were weighted {model.findings.weighted_by}.",
         kept,
         averaging(model),
         f"Averaging Bayesian networks on projections is due to {PAPER}, whose projections are "
@@ -162,9 +162,9 @@ def _training(model: Ensemble) -> str:
     if not weight:
         return f"They {fitted}, by maximum likelihood."
     prior = "Gaussian priors" + " of a learnt scale" * settings.model.learn_scale
-    priors = f", under {prior}," * (not settings.model.prior and not settings.model.extras)
+    priors = f", under {prior}" * (not settings.model.prior and not settings.model.extras)
     tempered = f", with the Kullback-Leibler term weighted by {weight:g}" * (weight != 1)
-    return f"Their mean-field Gaussian posteriors{priors} {fitted}{tempered}."
+    return f"Their mean-field Gaussian posteriors {fitted}{priors}{tempered}."
 
 
 def _own_parts(model: Ensemble) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rpvbnn.display.page import Card
-from rpvbnn.display.plots import BLUE, GREY, ORANGE, bars, colour, label, new_figure
+from rpvbnn.display.plots import BLUE, GREY, ORANGE, bars, colour, fix_ticks, label, new_figure
 from rpvbnn.model.ensemble import Ensemble
 
 if TYPE_CHECKING:
@@ -53,9 +53,9 @@ def elbo_reading(model: Ensemble) -> str:
         "flat if none can be sought"
     )
     return (
-        f"The probabilities {source}. An ELBO is a lower bound on a network's log evidence, and the "
-        f"dashed line is the evidence without features. {ERROR_BARS}, and may be smaller than the "
-        "dots. The shaded band is where stage 2 draws its networks."
+        f"The probabilities {source}. An ELBO is a lower bound on a network's log evidence, and "
+        f"the dashed line is the evidence without features. {ERROR_BARS}, and may be smaller than "
+        "the dots. The shaded band is where stage 2 draws its networks."
     )
 
 
@@ -187,7 +187,7 @@ def _draw_posterior(axes: "Axes", model: Ensemble) -> None:
         axes.plot(best, posterior[best], "o", color=ORANGE, ms=8, zorder=4, label=f"best: {best}")
     # The space above the tallest stem is the legend's.
     axes.set_ylim(0, 1.25 * mass.max())
-    axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(1.001, 1.25 * mass.max())])
+    fix_ticks(axes.yaxis, [tick for tick in axes.get_yticks() if tick <= 1.001])
     dimension_axis(axes, model, "Posterior probability", "Posterior over the dimension")
 
 

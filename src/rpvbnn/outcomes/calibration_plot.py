@@ -31,7 +31,9 @@ def calibration_plot(
     bins = binned(scored, predicted, rows_a_bin)
     means = np.array([predicted[own].mean() for own in bins])
     shares = share_intervals(scored, bins, observed)
-    figure, axes = diagonal_plot(x, y)
+    levels = np.transpose([(predicted[own].mean(), observed(own)) for own in scored.parts])
+    top = np.nanmax([*means, *shares.ravel(), *levels.ravel()])  # a rare event needs a close-up
+    figure, axes = diagonal_plot(x, y, (0, min(1.1 * top, 1)))
     bars(axes, means, shares[:, 1:], color=BLUE)
     axes.plot(means, shares[:, 0], "o-", color=BLUE, ms=5, lw=1.6, label="within batches")
     sentence = (
@@ -39,7 +41,6 @@ def calibration_plot(
         f"{bins.sum(1).mean():,.0f} samples, and its bar is a 95% interval."
     )
     if scored.batches is not None:
-        levels = np.transpose([(predicted[own].mean(), observed(own)) for own in scored.parts])
         axes.plot(*levels, "D", color=ORANGE, ms=5, label="a whole batch")
         legend(axes, "lower right")
         sentence += " Each holds the same share of every batch, so no batch can make the slope."

@@ -52,7 +52,7 @@ def score_title(name: str) -> str:
 def score_name(name: str) -> str:
     """Return the score's title as it is written within a sentence."""
     title = SCORE_TITLES[name]
-    return title if title.isupper() else title.lower()
+    return title if title.isupper() or name == "brier" else title.lower()
 
 
 def is_loss(name: str) -> bool:

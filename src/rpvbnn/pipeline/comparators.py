@@ -19,14 +19,15 @@ from rpvbnn.likelihoods.base import Targets
 from rpvbnn.model.comparators import ALIGNED_LASSO, COVARIATES_ALONE, LASSO, Comparator
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.outcomes.base import Outcome
+from rpvbnn.projections.guide import strongest
 from rpvbnn.training.problem import Problem
 
 _PENALTIES = np.geomspace(1, 0.002, 25)  # as multiples of the least at which all slopes are 0
 _PATIENCE = 2  # the path ends this many penalties after the best one so far
-_MOST_ENTERING = 100  # in one step
+_LEAST_ENTERING = 30  # so many features may enter in a step, or as many as have a slope
 _MOST_STEPS = 50
 _LONGEST_STEP = 3.0  # in any row's output, as Newton's method can overshoot
-_LEAST_CURVATURE = 1e-3
+_LEAST_CURVATURE = 1e-5
 _CONVERGED = 1e-3
 _WEAK_PRIOR = 10.0  # the deviation of a coefficient without a penalty, to keep a separation finite
 
@@ -181,7 +182,7 @@ class LinearFit:
             return np.flatnonzero(active)
         gradient = self._gradient(errors)
         entering = np.flatnonzero(~active & (gradient > self.penalty))
-        steepest = entering[np.argsort(-gradient[entering], kind="stable")[:_MOST_ENTERING]]
+        steepest = entering[strongest(gradient[entering], max(_LEAST_ENTERING, active.sum()))]
         return np.r_[np.flatnonzero(active), steepest]
 
 

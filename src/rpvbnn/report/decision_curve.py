@@ -43,16 +43,16 @@ def decision_cards(scored: Scored, rivals: Mapping[str, Scored]) -> list[Card]:
             curve = benefits(theirs).sum(1) / weights.sum()
             axes.plot(THRESHOLDS, curve, color=tint, lw=1.2, label=title.lower())
     everyone = benefits(replace(event, risks=np.ones(len(weights)))).sum(1) / weights.sum()
-    axes.plot(THRESHOLDS, everyone, "--", color=plots.GREY, lw=1.2, label="act on all")
-    axes.axhline(0, color="black", lw=1, label="act on none")
+    axes.plot(THRESHOLDS, everyone, "--", color=plots.GREY, lw=1.2, label="treat all")
+    axes.axhline(0, color="black", lw=1, label="treat none")
     most = event.happened.sum() / weights.sum()
-    axes.set(xlim=(0, THRESHOLDS[-1]), ylim=(-0.2 * most, 1.45 * most))
-    plots.label(axes, "Threshold probability", "Net benefit (true calls a sample)")
+    axes.set(xlim=(0, THRESHOLDS[-1]), ylim=(-0.2 * most, 1.25 * np.nanmax([most, *ours[2]])))
+    plots.label(axes, "Threshold probability", "Net benefit (true positives per sample)")
     axes.legend(loc="upper center", ncols=3, fontsize=8, frameon=False, columnspacing=1)
     sentence = (
-        f"What is gained by acting on each sample whose probability of {event.name} reaches a "
-        "threshold: true calls, less false ones weighted by the threshold's odds. The model helps "
-        "where it lies above the other lines. The band is a 95% interval."
+        f"What is gained by treating everyone whose probability of {event.name} reaches a "
+        "threshold: true positives, less false ones weighted by the threshold's odds. The model "
+        "helps where it lies above the other lines. The band is a 95% interval."
     )
     if scored.batches is not None:
         sentence += " Batches are pooled, so telling them apart gains something too."

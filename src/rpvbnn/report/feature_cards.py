@@ -229,7 +229,7 @@ def heat_map_card(samples: Samples, top: pd.DataFrame) -> Card:
     for name, tint in zip(key.names, key.colours, strict=True):
         axes.plot([], [], "s", color=tint, label=name)
     axes.set(ylim=(len(top) - 0.5, -1.8), xticks=[], xlabel="Samples, by outcome")
-    axes.set_yticks(range(len(top)), names)
+    plots.fix_ticks(axes.yaxis, range(len(top)), names)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     axes.grid(False)

@@ -21,7 +21,7 @@ Sentences = Iterable[object]  # of which those that are false are left out
 def methods_section(
     model: Ensemble, scored: Scored | None = None, use: Sequence[str] = ()
 ) -> Section:
-    """Write the Methods. `scored` are the rows of the report, and `use` says where they are from."""
+    """Write the Methods. `scored` are the report's rows, and `use` says where they are from."""
     fit = [
         *method_of(model.settings).describe(model.main),
         *_panel(model),
@@ -88,16 +88,16 @@ def _preparation(model: Ensemble) -> Sentences:
             f"were {filled}"
         )
     else:
-        yield f"No value was missing{' from an assay that a sample had' * bool(model.inputs.blocks)}."
+        yield f"No value was missing{' within an assay' * bool(model.inputs.blocks)}."
     yield model.schema.levels and "Categories were coded as indicators."
     titles = [VIEW_TITLES[view] for view in views]
-    yield f"The features were {'tried' if len(views) > 1 else 'used'} as {listed(titles)}."
+    yield f"The features' {listed(titles)} were {'tried' if len(views) > 1 else 'used'}."
     if "log" in views:
-        centred = model.needed[0].measured.sum() >= MANY_FEATURES
-        yield f"Logarithms had a pseudocount{', and were centred within each sample' * bool(centred)}."
+        many = bool(model.needed[0].measured.sum() >= MANY_FEATURES)
+        yield f"Logarithms had a pseudocount{', and were centred within each sample' * many}."
     scaled = "standardised" if settings.scaling == "standard" else "centred, on one common scale"
     yield (
-        f"Each was {scaled} by the training samples"
+        f"Each feature was {scaled} by the training samples"
         + ", leaving out extreme outliers" * bool(settings.wild)
         + (f", and clipped at ±{settings.clip:g} standard deviations." if settings.clip else ".")
     )
@@ -145,8 +145,8 @@ def _cross_validation(model: Ensemble) -> Sentences:
         + ("" if held_out.by_cohort else f", stratified by {model.outcome.stratified_by}")
         + ", with related samples kept together" * grouped
         + ". The projections, weights, calibration and any threshold for each fold were set on "
-        "the other folds; only the transformations and scaling, which read no outcome, used all "
-        "training samples."
+        "the other folds. The features' transformations and scaling, which read no outcome, used "
+        "all training samples."
     )
 
 

@@ -149,6 +149,8 @@ class ModelReport:
             f"{model.findings.baseline}. A likelihood ratio judges that, as it is keener than "
             "these intervals."
         )
+        if own.scored.batches is not None:
+            gain += " That guess is told each batch's mix, and this model is not."
         title = "By batch"
         sentence = (
             "Whole batches could not be held out: that takes three, which share their outcomes "
@@ -186,7 +188,7 @@ class ModelReport:
         if model.main is not model:
             technical += f" Shown are the networks on {listed(model.main.inputs.blocks)}."
         sections += [
-            Section("On which samples", f"{len(model.schema.names):,} features.", drawn),
+            *([Section("On which samples", cards=drawn)] if drawn else []),
             self._features(samples),
             methods_section(model, own and own.timed, self._use()),
             *([Section("How the data was read", bullets=notes)] if notes else []),

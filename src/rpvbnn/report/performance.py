@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rpvbnn.arrays import Array, Floats
-from rpvbnn.display.page import Card, Grid, Tile
+from rpvbnn.display.page import Card, Grid, Tile, listed
 from rpvbnn.outcomes import scores
 from rpvbnn.outcomes.base import Prediction, Request, Scored
 from rpvbnn.outcomes.scores import format_score, score_intervals, score_title
@@ -66,11 +66,12 @@ class Performance:
             sentences.append("A figure is n/a if the samples are too few, or perfectly separated.")
         if (covered := outcome.covered(self.own, scored.labels, self.request)) is not None:
             share = _cells(scores.share_interval(scored, covered), ".1%")
-            rows.append([f"Coverage of the {outcome.covering_name}", *share, self.request.level])
-            sentences.append("Coverage is how often these held the truth.")
+            rows.append(["Coverage", *share, self.request.level])
+            sentences.append(f"Coverage is how often the {outcome.covering_name} held the truth.")
         grid = Grid(["Measure", "Estimate", "95% interval", "Ideal"], rows)
         sentence = " ".join([*sentences, note]).strip()
-        card = Card("Reliability", sentence, grid=grid, badge=scored.kind, printed=True)
+        title = "Calibration in figures" if covered is None else "Calibration and coverage"
+        card = Card(title, sentence, grid=grid, badge=scored.kind, printed=True)
         return [card] * bool(rows)
 
     def comparison_cards(self, title: str, sentence: str) -> list[Card]:
@@ -85,10 +86,10 @@ class Performance:
             for name in filter(gaps.index.__contains__, names):
                 cells = score_title(name), format_score(name, own[name]), with_interval(name, gaps)
                 rows.append([rival, *cells])
-        losses = [score_title(name.partition("@")[0]) for name in names if scores.is_loss(name)]
-        reading = "A difference above 0 favours this model"
-        reading += f", except in {' and '.join(dict.fromkeys(losses))}" * bool(losses)
-        header = ["Compared with", "Score", "Its value", "This model less that (95% interval)"]
+        losses = {scores.score_name(n.partition("@")[0]) for n in names if scores.is_loss(n)}
+        reading = "The difference is this model's score less the other's, so above 0 it is ahead"
+        reading += f", except in {listed(sorted(losses))}" if losses else ""
+        header = ["Compared with", "Score", "Its value", "Difference (95% interval)"]
         grid = Grid(header, rows)
         sentence = f"{reading}. {sentence}"
         card = Card(title, sentence, grid=grid, wide=True, badge=ours.kind, printed=True)
@@ -130,10 +131,10 @@ class Performance:
         return [Card(title, " ".join(sentences), grid=grid, wide=True, badge=kind, printed=True)]
 
     def outcome_cards(self) -> list[Card]:
-        """The outcome's own cards and the decision curve, with all plots before the tables."""
+        """The outcome's own cards, with the decision curve after the last of their plots."""
         cards = self.scored.outcome.cards(self.scored, self.own, self.request)
-        cards += decision_cards(self.timed, self.rivals)
-        return sorted(cards, key=lambda card: card.plot is None)
+        end = max((at for at, card in enumerate(cards, 1) if card.plot is not None), default=0)
+        return [*cards[:end], *decision_cards(self.timed, self.rivals), *cards[end:]]
 
 
 def score_tiles(scored: Scored, table: pd.DataFrame) -> list[Tile]:

@@ -21,7 +21,7 @@ def sample_table(model: Ensemble, sets: Mapping[str, Dataset | None]) -> Card:
     if model.training is not None:
         columns[TRAINING] = model.training.table
     for title, data in sets.items():
-        if data is not None:
+        if data is not None and (title not in columns or data.batches is not None):
             found = _columns(model, title, data)
             columns |= found | {title: columns.get(title, found[title])}
     table = pd.DataFrame(columns)

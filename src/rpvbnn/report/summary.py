@@ -68,7 +68,7 @@ def view_sentence(model: Ensemble) -> str:
         VIEW_TITLES.get(view, view) + f" ({weight:.0%})" * (len(weights) > 1)
         for view, weight in weights.items()
     ]
-    return f"The model reads the features as {listed(shares)}."
+    return f"The model uses the features' {listed(shares)}."
 
 
 def without_features(model: Ensemble, request: Request) -> Scored | None:

@@ -182,8 +182,9 @@ def _inherit(refits: Sequence[MemberResult], earned: dict[Candidate, tuple[float
 
 
 def _draw_losses(axes: "Axes", model: Ensemble) -> None:
-    for family, rows in report.searched(model).dropna(subset="held_out_loss").groupby("family"):
-        losses = rows.groupby(["dim", "view"])["held_out_loss"].mean().groupby("dim").min()
+    by_view = report.searched(model).groupby(["family", "dim", "view"])["held_out_loss"].mean()
+    for family, own in by_view.dropna().groupby(["family", "dim"]).min().groupby("family"):
+        losses = own.droplevel("family")
         tint = report.family_colour(model, family)
         axes.plot(losses.index, losses, "o-", color=tint, ms=3, lw=1.3, label=family)
     if (guessing := model.outcome.guessing_loss()) is not None:

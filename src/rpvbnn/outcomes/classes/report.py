@@ -95,11 +95,10 @@ def _roc(scored: Scored, classes: Array, truth: Mask, positive: int | None) -> C
         assert positive is not None
         band = _roc_band(scored, truth[:, positive], scored.predictive[:, positive])
         axes.fill_between(*band, color=drawn[positive], alpha=0.15, lw=0)
-        found = scores.score_intervals(scored)
-        x, y = 1 - found.loc["specificity"].to_numpy(), found.loc["sensitivity"].to_numpy()
-        axes.plot([*x[1:], np.nan, x[0], x[0]], [y[0], y[0], np.nan, *y[1:]], color=ORANGE, lw=1)
-        axes.plot(x[0], y[0], "o", color=ORANGE, label="as called")
-        sentence += " The band and the bars are 95% intervals."
+        found = scored.scores()
+        point = 1 - found["specificity"], found["sensitivity"]
+        axes.plot(*point, "o", color=ORANGE, label="as called")
+        sentence += " The band is a 95% interval."
     if len(drawn) <= _LEGEND_LINES:
         legend(axes, "lower right")
     grid = _class_areas(scored, classes, truth, drawn) if len(classes) > 2 else None
@@ -192,6 +191,8 @@ def _confusion(scored: Scored, classes: Array, truth: Mask) -> Card:
         "A row is a true class and a column a predicted one. "
         f"Wrong: {wrong:,} of {len(truth):,} predictions."
     )
+    if scored.batches is not None:
+        sentence += " These counts pool the batches, which the scores average."
     grid = Grid(["True class", *(keys.values() or names)], rows)
     return Card("Confusion", sentence, grid=grid, wide=many, badge=scored.kind)
 

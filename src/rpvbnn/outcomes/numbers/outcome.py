@@ -153,7 +153,9 @@ class Numbers(Outcome):
         return [*cards, report.coverage_card(scored, intervals)]
 
     def score_note(self, scored: Scored) -> str:
-        return "R² leaves out each batch's mean error." * (scored.batches is not None)
+        units = f"the units of '{self.name}'" if self.name else "the outcome's units"
+        note = f"The root mean square (RMSE) and mean absolute (MAE) errors are in {units}."
+        return note + " R² leaves out each batch's mean error." * (scored.batches is not None)
 
     def scale_note(self) -> str:
         if (offset := self.likelihood.offset) is None:

@@ -127,7 +127,8 @@ def _curves(scored: Scored, groups: Ints) -> "Figure":
         write(line, 0, name, tint, heading=True)
         for tick in ticks:
             write(line, tick, f"{(labels['time'] >= tick).sum():,}", tint)
-    axes.set(xticks=ticks, ylim=(-0.03, 1.03))
+    plots.fix_ticks(axes.xaxis, ticks)
+    axes.set_ylim(-0.03, 1.03)
     plots.label(axes, f"Time{_unit(scored)}", "Share without the event")
     plots.legend(axes, "lower left")
     return figure
