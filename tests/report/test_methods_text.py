@@ -45,8 +45,8 @@ def test_a_guided_fit_of_survival_with_subjects_batches_and_gaps():
     for phrase in (
         "48 samples from 24 subjects in 2 batches",
         "30 events",
-        "6 features, and the covariates age and sex",
-        "The 4 values beyond an assay's limits",
+        "6 features, and as covariates age and sex",
+        "Values beyond an assay's limits (4)",
         "Missing values (6, in 3 samples) were replaced by their feature's training mean.",
         "clipped at ±3 standard",
         "no hidden layer",

@@ -124,6 +124,11 @@ def listed(words: Iterable[str]) -> str:
     return " and ".join(filter(None, [", ".join(first), last]))
 
 
+def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 network" or "1,200 networks"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _address(plot: "Figure") -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(to_file(plot, 'svg')).decode()}"
 

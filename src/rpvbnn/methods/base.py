@@ -100,13 +100,7 @@ class Method(ABC):
 
     def describe(self, model: Ensemble) -> list[str]:
         """The sentences of a paper's Methods on how the networks were fitted and averaged."""
-        return [
-            *prose.networks(model),
-            f"Of {len(model.findings.members):,} networks, {len(model.components):,} were kept, "
-            f"and weighted {model.findings.weighted_by}.",
-            prose.averaging(model),
-            f"That was done by the method {type(self).__module__}.{type(self).__name__}.",
-        ]
+        return prose.any_method(model)
 
     def dimension_sentence(self, model: Ensemble) -> str:
         """The best dimension with its uncertainty, as the terminal and the report give it."""

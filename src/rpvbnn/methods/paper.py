@@ -124,8 +124,9 @@ class Paper(Method):
         return super().check(problem, members) | unused
 
     def describe(self, model: Ensemble) -> list[str]:
-        own = super().describe(model)[-1:] if model.settings.method else []
-        return [*prose.networks(model), *prose.two_stages(model), *own]
+        if model.settings.method:  # a subclass, which may have changed any step
+            return super().describe(model)
+        return [*prose.networks(model), *prose.two_stages(model)]
 
     def caveats(self, model: Ensemble) -> list[str]:
         return elbo_warnings(model)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from rpvbnn.display.page import listed
+from rpvbnn.display.page import counted, listed
 from rpvbnn.methods.report import format_span
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.parts import TARGET
@@ -66,23 +66,33 @@ def networks(model: Ensemble) -> list[str]:
     return [*sentences, _layers(model), _training(model), _own_parts(model)]
 
 
+def any_method(model: Ensemble) -> list[str]:
+    """Describe the fit of the method that the settings name, without running its code."""
+    name = model.settings.to_dict().get("method", {}).get(TARGET, "a method of the user's own")
+    weights = (
+        f"The networks were chosen and weighted by {name}. Of {len(model.findings.members):,}, "
+        f"it kept {len(model.components):,}, and weighted them {model.findings.weighted_by}."
+    )
+    return [*networks(model), weights, averaging(model)]
+
+
 def by_folds(model: Ensemble, sharpening: float | None) -> list[str]:
     """Describe a choice among candidates by cross-validation, and their refit."""
     members = model.findings.members
     tried = members[members["stage"] == 1].groupby(["view", "family", "dim"])["fold"].nunique()
     dropped = int((tried < tried.max()).sum())
-    kept = f"The {len(model.components):,} networks with weight make up the model."
+    kept = f"The model keeps {counted(len(model.components), 'network')} of the folds."
     if members["stage"].max() > 1:
         last = members[(members["stage"] > 1) & (members["weight"] > 0)]
         count = last.groupby(["view", "family", "dim"]).ngroups
         kept = (
-            f"The best {count:,} were refitted on all training samples, as "
-            f"{len(model.components):,} networks in all."
+            f"The model is a refit of the best {count:,} on all training samples, with "
+            f"{counted(len(model.components), 'network')} in all."
         )
     sharpened = f", and its logits were then multiplied by {sharpening}" if sharpening else ""
     return [
-        f"In all, {len(tried):,} combinations of transformation, projection and dimension were "
-        f"compared by {tried.max()}-fold cross-validation"
+        f"Cross-validation in {tried.max()} folds scored {counted(len(tried), 'combination')} of "
+        "transformation, projection and dimension"
         + f", of which {dropped:,} were dropped after their first folds" * bool(dropped)
         + ".",
         f"Each was calibrated by temperature scaling on its held-out predictions{sharpened}.",
@@ -101,29 +111,27 @@ def two_stages(model: Ensemble) -> list[str]:
     if len(members) == 1:
         return []
     stages = [own for _, own in members.groupby("stage")]
-    sentence = f"First, {len(stages[0]):,} networks were fitted."
+    sentence = f"A search fitted {counted(len(stages[0]), 'network')}"
     if len(stages) > 1:
-        sentence = (
-            f"A first stage fitted {len(stages[0]):,} networks, and a second {len(stages[-1]):,} "
-            f"fresh ones with {_dims(stages[-1])} dimensions."
-        )
+        fresh = counted(len(stages[-1]), "fresh one")
+        sentence += f", and a second stage {fresh} with {_dims(stages[-1])} dimensions"
     weighting, layers = settings.weighting, settings.model
     as_published = (
         members["family"].isin(LAWS).all()
         and members["view"].nunique() == 1
         and (weighting.name, weighting.temperature, settings.trainer.kl_weight) == ("elbo", 1, 1)
         and (len(stages), settings.averaging.refit_at) == (2, "best")
-        and not (layers.learn_scale or layers.linear_path or settings.method or _own_parts(model))
+        and not (layers.learn_scale or layers.linear_path or _own_parts(model))
     )
     credit = f"This follows Algorithm 1 of {PAPER}."
     if not as_published:
         credit = f"This is adapted from Algorithm 1 of {PAPER}, and is not their published method."
     kept = (
-        f"These were weighted {model.findings.weighted_by}, and the {len(model.components):,} "
-        "with any weight to speak of were kept."
+        f"{sentence}. These were weighted {model.findings.weighted_by}, and after dropping "
+        f"negligible weights the model had {counted(len(model.components), 'network')}."
     )
     calibration = "No temperature or other recalibration was fitted."
-    return [sentence, kept, averaging(model), calibration, credit]
+    return [kept, averaging(model), calibration, credit]
 
 
 def averaging(model: Ensemble) -> str:
@@ -145,7 +153,7 @@ def _layers(model: Ensemble) -> str:
         return "The networks had no hidden layer, and so were linear models."
     activation = _ACTIVATIONS.get(layers.activation, layers.activation)
     return (
-        f"The networks had {layers.depth} hidden layer{'s' * (layers.depth > 1)} of "
+        f"The networks had {counted(layers.depth, 'hidden layer')} of "
         f"{layers.hidden} {activation} units"
         + " beside a linear path" * layers.linear_path
         + ", or none" * bool(linear.any())

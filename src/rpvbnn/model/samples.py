@@ -28,6 +28,7 @@ class Training:
     limit_cells: int  # beyond an assay's limits
     class_weights: bool
     software: str
+    method: str  # its own sentences for the Methods, since a saved model is used without its code
     table: dict[str, str]  # as `characteristics` gives it
 
 

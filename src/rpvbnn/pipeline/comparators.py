@@ -87,7 +87,8 @@ def tuned_lasso(outcome: Outcome, targets: Targets, x: Floats32, known: Floats32
             # A Cox model has no level, so its intercept must not part one fold from another.
             outputs = fit.outputs - fit.free[0] * targets.likelihood.relative
             held_out[targets.folds == fold] = outputs[targets.folds == fold]
-        likelihoods.append(targets.log_scores(whole.predictive(held_out)) @ targets.scoring_weights)
+        scores = targets.log_scores(whole.predictive(held_out))
+        likelihoods.append(float(scores @ targets.scoring_weights))
         if len(likelihoods) - np.argmax(likelihoods) > _PATIENCE:
             break
     best = np.argmax(likelihoods)
@@ -109,7 +110,6 @@ class LinearFit:
     slopes: Floats  # (features, outputs)
     free: Floats  # (1 + covariates, outputs): the coefficients of `known`
     outputs: Floats  # (rows, outputs)
-    penalty: float = np.inf  # of the last step, for each unit of weight
 
     @classmethod
     def start(
@@ -138,14 +138,16 @@ class LinearFit:
                 return
 
     def step(self, penalty: float) -> float:
-        """Take a Newton step for each output in turn. Returns the largest change in an output."""
-        self.penalty = penalty
-        return max([self._step(index) for index in range(self.outputs.shape[1])])
+        """Take a Newton step for each output in turn. Returns the largest change in an output.
 
-    def _step(self, index: int) -> float:
+        The `penalty` on the slopes' absolute sum is for each unit of the rows' weight.
+        """
+        return max([self._step(index, penalty) for index in range(self.outputs.shape[1])])
+
+    def _step(self, index: int, penalty: float) -> float:
         errors, curvature = (terms[:, index] for terms in self._terms())
         curvature = curvature.clip(_LEAST_CURVATURE)
-        working = self._working(self.slopes[:, index] != 0, errors)
+        working = self._working(self.slopes[:, index] != 0, errors, penalty)
         x = self.x[:, working]
         root = np.sqrt(self.weights * curvature)[:, None]
         # The weak prior is a further row for each known column, and those are then projected out.
@@ -156,7 +158,7 @@ class LinearFit:
         along = basis.T @ both
         both -= basis @ along
         before = self.slopes[working, index]
-        slopes = _least_squares_lasso(both, self.penalty * self.weights.sum(), before)
+        slopes = _least_squares_lasso(both, penalty * self.weights.sum(), before)
         free = np.linalg.solve(triangle, along[:, 0] - along[:, 1:] @ slopes)
 
         change = x @ slopes + self.known @ free - self.outputs[:, index]
@@ -176,12 +178,12 @@ class LinearFit:
         shares = self.weights * errors / (self.weights.sum() or 1)
         return np.abs(shares.astype(np.float32) @ self.x)
 
-    def _working(self, active: Mask, errors: Floats) -> Ints:
+    def _working(self, active: Mask, errors: Floats, penalty: float) -> Ints:
         """List the features that have a slope, and the steepest of those that would get one."""
-        if np.isinf(self.penalty):
+        if np.isinf(penalty):
             return np.flatnonzero(active)
         gradient = self._gradient(errors)
-        entering = np.flatnonzero(~active & (gradient > self.penalty))
+        entering = np.flatnonzero(~active & (gradient > penalty))
         steepest = entering[strongest(gradient[entering], max(_LEAST_ENTERING, active.sum()))]
         return np.r_[np.flatnonzero(active), steepest]
 

@@ -94,10 +94,10 @@ def fit_ensemble(problem: Problem, members: Sequence[Member], runner: Runner) ->
         if part is not problem:
             part.tables.release()
     model = models[""] if "" in models else fuse(problem, models, held_out)
-    return replace(model, training=_training(problem))
+    return replace(model, training=_training(problem, model))
 
 
-def _training(problem: Problem) -> Training:
+def _training(problem: Problem, model: Ensemble) -> Training:
     labels, groups, inputs = problem.train.labels, problem.targets.groups, problem.inputs
     missing = missing_cells(inputs, problem.encoded)
     return Training(
@@ -110,6 +110,7 @@ def _training(problem: Problem) -> Training:
         limit_cells=inputs.limit_cells,
         class_weights=problem.weighs_classes,
         software=software(),
+        method=" ".join(filter(None, method_of(problem.settings).describe(model.main))),
         table=characteristics(problem.outcome, inputs, problem.encoded, labels, groups),
     )
 

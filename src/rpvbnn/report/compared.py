@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rpvbnn.arrays import Array, dense
+from rpvbnn.display.page import counted
 from rpvbnn.model.comparators import ALIGNED_LASSO, COVARIATES_ALONE, LASSO
 from rpvbnn.model.ensemble import Ensemble, Rows
 from rpvbnn.outcomes.base import Prediction
@@ -30,7 +31,8 @@ class Compared:
             predictions[LASSO] = _predicted(model, LASSO, whole)
             used = kept.get(ALIGNED_LASSO, lasso) if whole.is_aligned.mean() > 0.5 else lasso
             count = used.features(inputs.schema.sources, inputs.is_covariate)
-            note = f"The lasso was fitted on the same training samples, and kept {count:,} features"
+            note = "The lasso was fitted on the same training samples, and kept "
+            note += counted(count, "feature")
             note += " and the covariates." if inputs.covariates else "."
             if whole.absent is not None and (share := used.share_of(whole.absent)):
                 note += f" The file lacks some, with {share:.0%} of its coefficients."

@@ -259,7 +259,7 @@ def _legend_above(axes: Axes, key: ColourKey) -> None:
     if len(key.names) > _KEYS_SHOWN:
         return
     box = axes.get_position()
-    width, inches = axes.figure.bbox.size / axes.figure.dpi
+    width, inches = np.array(axes.figure.bbox.size) / axes.figure.dpi
     columns = max(int(box.width * width / (0.25 + 0.065 * plots.longest_line(key.names))), 1)
     lines = -(-len(key.names) // columns) * plots.most_lines(key.names)
     lines = min(lines, int(box.height * inches / 0.3))

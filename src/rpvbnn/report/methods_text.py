@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from rpvbnn.data.views import MANY_FEATURES
-from rpvbnn.display.page import Section, listed
-from rpvbnn.methods import method_of
+from rpvbnn.display.page import Section, counted, listed
+from rpvbnn.methods import method_of, prose
 from rpvbnn.model.blocks import BlockModel
 from rpvbnn.model.comparators import COVARIATES_ALONE, LASSO
 from rpvbnn.model.ensemble import Ensemble
@@ -23,7 +23,7 @@ def methods_section(
 ) -> Section:
     """Write the Methods. `scored` are the report's rows, and `use` says where they are from."""
     fit = [
-        *method_of(model.settings).describe(model.main),
+        *_method(model),
         *_panel(model),
         *_blocks(model),
         model.outcome.fit_note(),
@@ -62,8 +62,8 @@ def _data(model: Ensemble) -> Sentences:
         yield f"The model was developed on {training.rows:,} samples{subjects}{batches}."
         yield f"The outcome{name} was distributed as follows: {training.outcomes}."
     features = len(inputs.schema.names) - len(inputs.covariates)
-    covariates = inputs.covariates and f", and the covariates {listed(inputs.covariates)}"
-    yield f"The candidate predictors were {features:,} features{covariates or ''}."
+    covariates = f", and as covariates {listed(inputs.covariates)}" if inputs.covariates else ""
+    yield f"The candidate predictors were {counted(features, 'feature')}{covariates}."
     if inputs.blocks:
         sizes = listed(f"{name} ({len(own):,})" for name, own in inputs.blocks.items())
         yield f"The features came from the assays {sizes}, each with its own transformation."
@@ -75,7 +75,7 @@ def _preparation(model: Ensemble) -> Sentences:
     views = [*model.findings.members["view"].unique()]
     if training is not None and training.limit_cells and settings.limits:
         yield (
-            f"The {training.limit_cells:,} values beyond an assay's limits were placed just "
+            f"Values beyond an assay's limits ({training.limit_cells:,}) were placed just "
             "outside their feature's measured range."
         )
     gaps = " or, in one form of the values, ranked lowest" * ("gaps" in views)
@@ -84,8 +84,8 @@ def _preparation(model: Ensemble) -> Sentences:
         yield f"Any missing values were {filled}"
     elif training.missing_cells:
         yield (
-            f"Missing values ({training.missing_cells:,}, in {training.incomplete_rows:,} samples) "
-            f"were {filled}"
+            f"Missing values ({training.missing_cells:,}, in "
+            f"{counted(training.incomplete_rows, 'sample')}) were {filled}"
         )
     else:
         yield f"No value was missing{' within an assay' * bool(model.inputs.blocks)}."
@@ -108,6 +108,14 @@ def _preparation(model: Ensemble) -> Sentences:
             f"outcome were kept, {'anew within each fold' if anew else 'on all training samples'}."
         )
     yield training is not None and training.class_weights and "The classes were weighted."
+
+
+def _method(model: Ensemble) -> Sentences:
+    if model.training is not None:
+        return [model.training.method]
+    if model.settings.method:  # whose code a saved model must not import
+        return prose.any_method(model.main)
+    return method_of(model.settings).describe(model.main)
 
 
 def _panel(model: Ensemble) -> Sentences:

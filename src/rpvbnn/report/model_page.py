@@ -159,7 +159,7 @@ class ModelReport:
         if model.held_out.by_cohort:
             title = "Each cohort left out"
             sentence = "Each was predicted by a fit on the other cohorts, as a new one would be."
-        aligned = model.for_batches and Scored.held_out(model.for_batches.outcome)
+        aligned = None if model.for_batches is None else Scored.held_out(model.for_batches.outcome)
         return [
             *own.comparison_cards("What the features add", gain),
             *own.batch_cards(model.held_out.batches, title, sentence, aligned),
@@ -190,7 +190,7 @@ class ModelReport:
         sections += [
             *([Section("On which samples", cards=drawn)] if drawn else []),
             self._features(samples),
-            methods_section(model, own and own.timed, self._use()),
+            methods_section(model, None if own is None else own.timed, self._use()),
             *([Section("How the data was read", bullets=notes)] if notes else []),
             Section("Technical details", technical, member_cards(model)),
         ]
@@ -232,15 +232,21 @@ class ModelReport:
         return f"{lead} {summary.threshold_sentence(self.model)}".strip()
 
     def _use(self) -> list[str]:
-        """Say for the Methods which rows were scored, unless they are the held-out ones."""
+        """Write the sentences of the Methods that hold for this page alone."""
+        use = []
         if self.test is not None:
-            outcomes = self.model.outcome.describe(self.test.labels)
-            return [
+            use.append(
                 f"Performance was measured on {len(self.test):,} test samples that took no part "
-                f"in the fit: {outcomes}."
-            ]
-        apparent = "No sample was held out, so performance is apparent, and optimistic."
-        return [apparent] * (self.model.held_out is None)
+                f"in the fit: {self.model.outcome.describe(self.test.labels)}."
+            )
+        elif self.model.held_out is None:
+            use.append("No sample was held out, so performance is apparent, and optimistic.")
+        if self.model.findings.effects is not None:
+            use.append(
+                "Each feature's own association with the outcome was tested by regression, with "
+                "the Benjamini-Hochberg correction."
+            )
+        return use
 
     def _features(self, samples: Samples | None) -> Section:
         model = self.model

@@ -220,13 +220,13 @@ class Classes(Outcome):
         }
 
     def covered(self, own: Prediction, labels: Labels, request: Request) -> Mask:
-        return (self.sets(own, request) & self.is_class(labels)).any(1)
+        return np.any(self.sets(own, request) & self.is_class(labels), axis=1)
 
     def event(self, scored: Scored) -> Event | None:
         if self.target is None:
             return None
         risks, real = report.judged(scored.predictive, self.is_class(scored.labels), self.target)
-        return Event(f"'{self.positive_label}'", risks, 1.0 * real, 1.0 - real)
+        return Event(f"'{self.positive_label}'", risks, real.astype(float), (~real).astype(float))
 
     def majority_rate(self, labels: Labels) -> float:
         return float(np.unique(labels, return_counts=True)[1].max() / len(labels))

@@ -35,7 +35,7 @@ def coverage_card(
     scored: Scored, classes: Array, truth: Mask, sets: Mask, request: Request, note: str
 ) -> Card:
     present = truth.any(0)
-    held = (sets & truth).any(1)
+    held = np.any(sets & truth, axis=1)
     shares = scores.share_intervals(scored, truth.T[present], lambda rows: held[rows].mean())
     rows = [
         [

@@ -118,8 +118,8 @@ def _curves(scored: Scored, groups: Ints) -> "Figure":
     for line, group in enumerate(present, 1):
         labels, name, tint = scored.labels[groups == group], RISK_GROUPS[group], _COLOURS[group]
         times, shares = kaplan_meier(labels)
-        steps = band(labels, scores.standard_errors(scored))
-        axes.fill_between(*steps, step="post", color=tint, alpha=0.12, lw=0)
+        steps, low, high = band(labels, scores.standard_errors(scored))
+        axes.fill_between(steps, low, high, step="post", color=tint, alpha=0.12, lw=0)
         axes.step(times, shares, where="post", color=tint, lw=1.6, label=f"{name} risk")
         censored = np.unique(labels["time"][~labels["event"]])
         censored = censored[:: 1 + len(censored) // _MARKS_SHOWN]
