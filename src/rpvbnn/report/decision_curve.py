@@ -38,15 +38,18 @@ def decision_cards(scored: Scored, rivals: Mapping[str, Scored]) -> list[Card]:
     figure, (axes,) = plots.new_figure()
     axes.fill_between(THRESHOLDS, *ours[1:], color=plots.BLUE, alpha=0.15, lw=0)
     axes.plot(THRESHOLDS, ours[0], color=plots.BLUE, lw=1.6, label="this model", zorder=3)
+    highest = event.risks.max()
     for tint, (title, rival) in zip(_TINTS, rivals.items(), strict=False):
         if (theirs := rival.outcome.event(rival)) is not None:
+            highest = max(highest, theirs.risks.max())
             curve = benefits(theirs).sum(1) / weights.sum()
             axes.plot(THRESHOLDS, curve, color=tint, lw=1.2, label=title.lower())
     everyone = benefits(replace(event, risks=np.ones(len(weights)))).sum(1) / weights.sum()
     axes.plot(THRESHOLDS, everyone, "--", color=plots.GREY, lw=1.2, label="treat all")
     axes.axhline(0, color="black", lw=1, label="treat none")
     most = event.happened.sum() / weights.sum()
-    axes.set(xlim=(0, THRESHOLDS[-1]), ylim=(-0.2 * most, 1.25 * np.nanmax([most, *ours[2]])))
+    end = min(1.2 * max(highest, most), THRESHOLDS[-1])  # beyond which nobody is treated
+    axes.set(xlim=(0, end), ylim=(-0.2 * most, 1.25 * np.nanmax([most, *ours[2]])))
     plots.label(axes, "Threshold probability", "Net benefit (true positives per sample)")
     axes.legend(loc="upper center", ncols=3, fontsize=8, frameon=False, columnspacing=1)
     sentence = (

@@ -41,6 +41,12 @@ class Performance:
     def table(self) -> pd.DataFrame:
         return score_intervals(self.timed)
 
+    @cached_property
+    def differences(self) -> dict[str, pd.DataFrame]:
+        """The model's scores less each rival's, with paired intervals."""
+        ours = replace(self.timed, calls=None)  # the threshold is this model's, and not theirs
+        return {title: scores.differences(ours, theirs) for title, theirs in self.rivals.items()}
+
     @property
     def tiles(self) -> list[Tile]:
         return score_tiles(self.scored, self.table)
@@ -59,8 +65,8 @@ class Performance:
         sentences = []
         if line:
             sentences.append(
-                "A slope under 1 means that the predictions are too extreme, and an intercept "
-                "above 0 that they are too low on average."
+                "A slope under 1 means that the predictions are too extreme, and above 1 too "
+                "cautious. An intercept above 0 means that they are too low on average."
             )
         if any(np.isnan(found[0]) for found in line.values()):
             sentences.append("A figure is n/a if the samples are too few, or perfectly separated.")
@@ -76,13 +82,13 @@ class Performance:
 
     def comparison_cards(self, title: str, sentence: str) -> list[Card]:
         """Tabulate the rivals' scores, and the model's paired differences from them."""
-        ours = replace(self.timed, calls=None)  # the threshold is this model's, and not theirs
+        ours = self.scored
         names = [*ours.outcome.leading, *(name for name in self.table.index if "@" in name)]
-        if self.scored.calls is not None:  # which would not be the difference from its own score
+        if ours.calls is not None:  # which would not be the difference from its own score
             names = [name for name in names if name != "balanced_accuracy"]
         rows = []
         for rival, theirs in self.rivals.items():
-            gaps, own = scores.differences(ours, theirs), theirs.scores()
+            gaps, own = self.differences[rival], theirs.scores()
             for name in filter(gaps.index.__contains__, names):
                 cells = score_title(name), format_score(name, own[name]), with_interval(name, gaps)
                 rows.append([rival, *cells])
@@ -142,7 +148,7 @@ def score_tiles(scored: Scored, table: pd.DataFrame) -> list[Tile]:
     tiles = []
     for name in scored.outcome.tiled:
         if name in table.index:
-            aside = f"95%: {_interval(name, table)}, {scored.kind}"
+            aside = f"{_interval(name, table)}\n95% interval, {scored.kind}"
             tiles.append(Tile(score_title(name), format_score(name, table.estimate[name]), aside))
     return tiles
 

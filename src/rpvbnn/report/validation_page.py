@@ -78,6 +78,10 @@ class Validation:
             verdict = f"The model predicts these samples better than chance: {finding}."
         elif name in own.table.index:
             alerts.insert(0, f"The model is not clearly better than chance here: {finding}.")
+        for rival, gaps in own.differences.items():
+            if gaps.high.get(name, 0) < 0:
+                gap = f"{score_name(name)} differs by {with_interval(name, gaps)}"
+                alerts.append(f"A simpler model does clearly better here ({rival.lower()}): {gap}.")
         lead = f"These figures are on {len(self.data):,} labelled samples, flagged ones included."
         if model.main.fingerprints is None:
             lead += " They validate the model only if none of them took part in its fit."

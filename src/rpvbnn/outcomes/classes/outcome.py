@@ -367,6 +367,7 @@ class Classes(Outcome):
             sentences.append("Each sample is called as its likeliest class.")
         elif scored.kind == base.HELD_OUT:
             sentences.append("Each fold is called at a threshold that only the other folds chose.")
+            sentences += self._spread_of_specificity(scored)
         if (
             scored.batches is not None
             and (pd.Series(scored.labels).groupby(scored.batches).nunique() < 2).any()
@@ -380,6 +381,13 @@ class Classes(Outcome):
                 f"covered by the sets: {examples(self.classes[list(self.strays)])}."
             )
         return " ".join(sentences)
+
+    def _spread_of_specificity(self, scored: Scored) -> list[str]:
+        each = [self.scores(scored.take(rows)).get("specificity", np.nan) for rows in scored.parts]
+        if np.isfinite(each).sum() < 2:
+            return []
+        span = f"from {np.nanmin(each):.0%} to {np.nanmax(each):.0%}"
+        return [f"The batches' specificities range {span}, so a new one may miss the interval."]
 
     def calibration_note(self, request: Request) -> str:
         if self.held_out is None:
