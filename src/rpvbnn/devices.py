@@ -1,6 +1,7 @@
 """Chooses the torch device for the accelerator that the user names."""
 
 import logging
+import math
 import os
 import re
 from functools import cache
@@ -12,15 +13,25 @@ from rpvbnn.errors import InputError
 log = logging.getLogger(__name__)
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+# How many weights a thread applies to a row in a second, in a step of the CPU engine.
+_PRODUCTS_A_SECOND = 1e10
 
 
-def resolve_device(accelerator: str) -> torch.device:
+def cpu_seconds(products: float, most_threads: float = math.inf) -> float:
+    """Estimate the CPU's time for work of so many weights times rows."""
+    return products / (_PRODUCTS_A_SECOND * min(torch.get_num_threads(), most_threads))
+
+
+def resolve_device(accelerator: str, *, small: bool = False) -> torch.device:
     """Return the device to run on. `auto` is the current CUDA device, or else the CPU.
 
+    For `small` work, which would not repay a GPU's start, `auto` is the CPU and looks for none.
     Apple's MPS is never used, as it lacks the float64 that ELBOs need.
     """
     if accelerator not in ("auto", "cpu", "gpu", "cuda"):
         raise InputError(f"The accelerator must be auto, cpu, gpu or cuda; got {accelerator!r}.")
+    if small and accelerator == "auto":
+        return torch.device("cpu")
     reason = "PyTorch sees none"
     cure = "Set the accelerator to cpu."
     if accelerator != "cpu" and torch.cuda.is_available():

@@ -49,7 +49,7 @@ _LAYOUT_FLAGS = {
 _SIZE_FLAG = {
     "--max-size-mb MB": "refuse input that is larger, packed or unpacked (default: 2000)",
 }
-ACCELERATOR_FLAG = {"--accelerator auto|cpu|gpu": "auto (default) takes a GPU if there is one"}
+ACCELERATOR_FLAG = {"--accelerator auto|cpu|gpu": "auto (default) takes a GPU if the work is large"}
 PLOT_FLAGS = {
     "--plots DIR": "also save the report's plots in this folder",
     "--plot-format svg|pdf|png": "(default: svg)",

@@ -24,8 +24,8 @@ from rpvbnn.settings import TrainerSettings
 BETA_1 = 0.9
 BETA_2 = 0.999
 ADAM_EPS = 1e-8
-# The likelihoods that each device's engine has compiled in.
-COMPILED = {"cpu": (Categorical, Gaussian, Survival), "cuda": (Categorical,)}
+# The likelihoods whose gradients the fused engines know.
+COMPILED = (Categorical, Gaussian, Survival)
 
 
 @dataclass(frozen=True)

@@ -168,7 +168,8 @@ class _Reference(ReferenceEngine):
         index = torch.from_numpy(rows).to(engine.moments.device)
         whole = engine.rows.inputs[member], engine.rows.labels, engine.rows.weights
         inputs, labels, weights = (tensor[index].cpu() for tensor in whole)
-        return cls(stack, moments, ProjectedRows([inputs], labels, weights), schedule)
+        held = ProjectedRows([inputs], labels, weights, engine.likelihood)
+        return cls(stack, moments, held, schedule)
 
     def take(self, step: int) -> tuple[Floats, Floats]:
         """The state (6, size) before and after a step whose minibatch is all the rows held."""

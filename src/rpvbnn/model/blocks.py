@@ -86,7 +86,7 @@ class BlockModel(Ensemble):
             yield (cases == case).all(1), weights, outcome
 
     def predict(
-        self, rows: Features | Rows, accelerator: str = "auto", *, progress: bool = False
+        self, rows: Features | Rows, accelerator: str | None = None, *, progress: bool = False
     ) -> Prediction:
         rows = rows if isinstance(rows, Rows) else self.rows(rows)
         count = rows.x.shape[0]

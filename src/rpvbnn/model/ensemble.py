@@ -16,11 +16,10 @@ from rpvbnn.arrays import Array, Floats, Ints, Mask, Matrix, dense, numbered, ro
 from rpvbnn.data.dataset import Features, check_batches
 from rpvbnn.data.inputs import FeatureSchema, Inputs
 from rpvbnn.data.preparation import CONDENSING, LEAST_BATCH, VIEW_ROWS, Preparation, large_batches
-from rpvbnn.devices import resolve_device
 from rpvbnn.likelihoods import Likelihood
 from rpvbnn.model.findings import Findings
 from rpvbnn.model.fingerprints import Fingerprints
-from rpvbnn.model.mixture import Component, Mixture
+from rpvbnn.model.mixture import Component, Mixture, precision_on, prediction_device
 from rpvbnn.model.profile import Profile, technical_offset, without_common_shift
 from rpvbnn.model.unusual import LACKING, Reference
 from rpvbnn.nn.architecture import Architecture
@@ -159,8 +158,12 @@ class Ensemble:
         return Rows(x, tuple(named), absent)
 
     def predict(
-        self, rows: Features | Rows, accelerator: str = "auto", *, progress: bool = False
+        self, rows: Features | Rows, accelerator: str | None = None, *, progress: bool = False
     ) -> Prediction:
+        """By default, a model that was told to fit on the CPU stays there, and others use auto."""
+        accelerator = accelerator or (
+            "cpu" if self.settings.trainer.accelerator == "cpu" else "auto"
+        )
         rows = rows if isinstance(rows, Rows) else self.rows(rows)
         prediction = self._averaged(rows, accelerator, progress)
         if self.profile is None:
@@ -188,8 +191,9 @@ class Ensemble:
         places = []
         parts = []
         bar = tqdm(total=count, unit=" rows", delay=_SECONDS_WITHOUT_A_BAR, disable=not progress)
+        device = prediction_device(accelerator, self.components, *rows.x.shape)
         with bar, torch.no_grad():
-            for _, mixture, place, prepared in self.chunks(rows, resolve_device(accelerator)):
+            for _, mixture, place, prepared in self.chunks(rows, device):
                 moved = prepared if reach == 1 else (reach * x for x in prepared)
                 parts.append([tensor.cpu().numpy() for tensor in mixture(moved)])
                 places.append(place)
@@ -308,4 +312,5 @@ class Ensemble:
 def _prepared(
     preparations: Sequence[Preparation], x: Matrix, buffer: Floats, device: torch.device
 ) -> Iterator[Tensor]:
-    return (torch.from_numpy(p.apply(x, np.float64, buffer)).to(device) for p in preparations)
+    views = (torch.from_numpy(p.apply(x, np.float64, buffer)) for p in preparations)
+    return (view.to(device, precision_on(device)) for view in views)

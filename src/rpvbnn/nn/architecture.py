@@ -19,6 +19,7 @@ from rpvbnn.nn.stochastic import in_training, noisy_layers
 from rpvbnn.settings import ModelSettings
 
 _ACTIVATIONS_AT_ONCE = 1 << 20
+_MORE_ON_A_GPU = 64  # which has no cache to stay within, and pays for every call
 _WIDTH_OF_OTHERS = 512
 _MOST_ROWS = 1024
 _ONE_AT_A_TIME = threading.Lock()  # threads share PyTorch's generator, and a network's modes
@@ -97,7 +98,8 @@ def sample_outputs(network: nn.Module, inputs: Tensor, seed: int, draws: int) ->
     """
     numbers = range(PREDICTION_DRAWS, PREDICTION_DRAWS + draws)
     if plain := plain_arguments(network, frozen=True):
-        rows = _ACTIVATIONS_AT_ONCE // (draws * max(inputs.shape[1], plain["hidden"]))
+        at_once = _ACTIVATIONS_AT_ONCE * (_MORE_ON_A_GPU if inputs.is_cuda else 1)
+        rows = at_once // (draws * max(inputs.shape[1], plain["hidden"]))
         with sampled(network, seed, numbers):
             return torch.cat([network(chunk) for chunk in inputs.split(max(1, rows))], dim=1)
     # Another network may not take an axis of draws, and may draw noise of its own.

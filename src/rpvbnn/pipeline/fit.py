@@ -155,7 +155,7 @@ def _calibrated(problem: Problem, model: Ensemble) -> Ensemble:
         likelihood = likelihood.calibrated(predictive, labels)
     else:
         rows = rows if likelihood.needs_calibration else rows[:: 1 + len(rows) // _PROFILED_ROWS]
-        own = model.predict(Rows(x[rows]), "cpu")
+        own = model.predict(Rows(x[rows]))
         predictive = own.predictive
         likelihood = likelihood.calibrated_in_sample(predictive, own.epistemic, labels[rows])
     outputs, regressands = likelihood.location(predictive), likelihood.regressands(targets.labels)

@@ -24,7 +24,7 @@ def fuse(problem: Problem, parts: Mapping[str, Ensemble]) -> BlockModel:
     """`parts` are the models of the problem's `block_sets`."""
     model = _fused(problem, parts)
     if model.held_out is None and model.likelihood.relative:  # which needs one baseline hazard
-        predictive = model.predict(Rows(problem.encoded), "cpu").predictive
+        predictive = model.predict(Rows(problem.encoded)).predictive
         likelihood = model.likelihood.calibrated(predictive, problem.train.labels)
         model = replace(model, outcome=replace(model.outcome, likelihood=likelihood))
     if not any(part.for_batches for part in parts.values()):

@@ -22,6 +22,7 @@ _CHUNK_COLUMNS = 4096
 _LEVELS = 1 << 16
 
 _MOST_DRAWS = 1000
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,14 @@ class RandomProjection(LinearProjection):
         """Draw matrices until one has full rank, and return that one."""
         for attempt in range(_MOST_DRAWS):
             projection = cls(law, a, derive_seed(seed, attempt), dim, features)
-            if _orthonormaliser(projection) is not None:
+            if _orthonormaliser(projection, _CPU) is not None:
                 return projection
         raise InputError(
             f"No {law} projection of rank {dim} turned up in {_MOST_DRAWS} draws. "
             "Lower projection.dim, or use projection=gaussian."
         )
 
-    def entries(self) -> Iterator[tuple[slice, Tensor]]:
+    def entries(self, device: torch.device = _CPU) -> Iterator[tuple[slice, Tensor]]:
         """Yield each chunk of columns with its raw entries (dim, chunk), in float64."""
         quantiles = _quantiles(self.law, self.a, self.features)
         for chunk, start in enumerate(range(0, self.features, _CHUNK_COLUMNS)):
@@ -54,22 +55,23 @@ class RandomProjection(LinearProjection):
             # NumPy promises never to change a bit generator's raw stream, unlike its samplers.
             words = np.random.PCG64([self.seed, chunk]).random_raw(size // 4 + 1)
             levels = words.astype("<u8", copy=False).view("<u2")[:size].reshape(self.dim, -1)
-            yield slice(start, start + _CHUNK_COLUMNS), torch.from_numpy(quantiles.take(levels))
+            entries = torch.from_numpy(quantiles.take(levels)).to(device)
+            yield slice(start, start + _CHUNK_COLUMNS), entries
 
-    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
+    def chunks(self, device: torch.device = _CPU) -> Iterator[tuple[slice, Tensor]]:
         """Yield each chunk of columns with its part (dim, chunk) of the orthonormal matrix."""
-        mix = _orthonormaliser(self)
+        mix = _orthonormaliser(self, device)
         assert mix is not None, "only draws of full rank are kept"
-        return ((columns, mix @ entries) for columns, entries in self.entries())
+        return ((columns, mix @ entries) for columns, entries in self.entries(device))
 
     def apply(self, x: Tensor) -> Tensor:
         out = x.new_zeros(len(x), self.dim)
-        for columns, chunk in self.chunks():
+        for columns, chunk in self.chunks(x.device):
             out.addmm_(x[:, columns], chunk.to(x).T)
         return out
 
     def prepared(self, like: Tensor) -> Callable[[Tensor], Tensor]:
-        matrix = torch.cat([chunk.to(like) for _, chunk in self.chunks()], dim=1)
+        matrix = torch.cat([chunk.to(like) for _, chunk in self.chunks(like.device)], dim=1)
         return partial(F.linear, weight=matrix)
 
     def pull_back(self, vectors: Tensor) -> Tensor:
@@ -77,18 +79,19 @@ class RandomProjection(LinearProjection):
 
 
 @lru_cache(maxsize=16)
-def _orthonormaliser(projection: RandomProjection) -> Tensor | None:
+def _orthonormaliser(projection: RandomProjection, device: torch.device) -> Tensor | None:
     """Return the matrix that does Gram-Schmidt over the rows, or None if they are dependent.
 
     It is the inverse of the Cholesky factor of the rows' Gram matrix.
     """
-    gram = torch.zeros(projection.dim, projection.dim, dtype=torch.float64)
-    for _, entries in projection.entries():
+    gram = torch.zeros(projection.dim, projection.dim, dtype=torch.float64, device=device)
+    for _, entries in projection.entries(device):
         gram.addmm_(entries, entries.T)
     factor, failed = torch.linalg.cholesky_ex(gram)
     if failed or (factor.diagonal() ** 2 <= 1e-8 * gram.diagonal()).any():
         return None
-    return torch.linalg.solve_triangular(factor, torch.eye(len(gram)).to(gram), upper=False)
+    identity = torch.eye(len(gram), dtype=torch.float64, device=device)
+    return torch.linalg.solve_triangular(factor, identity, upper=False)
 
 
 @lru_cache(maxsize=8)

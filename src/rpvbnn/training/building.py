@@ -115,9 +115,7 @@ def _scheduled(make: Callable[..., Any], scheduling: dict[str, Any], optimizer: 
     return {"scheduler": make(optimizer), **scheduling}
 
 
-def why_not_fused(
-    modules: Sequence[ProjectionModule], settings: Settings, device: torch.device
-) -> str | None:
+def why_not_fused(modules: Sequence[ProjectionModule], settings: Settings) -> str | None:
     """Say why no fused engine computes exactly what these modules do; None if one does."""
     first = modules[0]
     if type(first) is not ProjectionModule or any(map(is_altered, modules)):
@@ -130,8 +128,8 @@ def why_not_fused(
         layout = Layout.of(first.network)
     except UnsupportedError as error:
         return str(error)
-    if type(first.likelihood) not in COMPILED[device.type]:
-        return f"this device's fused engine lacks the likelihood {type(first.likelihood).__name__}"
+    if type(first.likelihood) not in COMPILED:
+        return f"the fused engines lack the likelihood {type(first.likelihood).__name__}"
     if layout.out_features != first.likelihood.outputs:
         return "the fused engines have another number of outputs"
     if not steps_as_fused(first, settings):

@@ -1,9 +1,10 @@
-"""The one place that chooses how members are trained, and how many of them at once.
+"""The one place that chooses where and how members are trained, and how many of them at once.
 
 There are three ways, from the fastest: a fused engine, autograd on a stack of members, and autograd
 in a Trainer for each member. All compute the same member, up to rounding.
 """
 
+import copy
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 import torch
 
 from rpvbnn.arrays import Floats
-from rpvbnn.engines.base import COMPILED, EngineError
+from rpvbnn.devices import cpu_seconds, resolve_device
+from rpvbnn.engines.base import COMPILED, EngineError, Schedule
 from rpvbnn.engines.layout import Layout
 from rpvbnn.model.members import Checkpoint, FittedMember, Member
 from rpvbnn.training.fit import Fit, FusedFit
@@ -22,6 +24,43 @@ log = logging.getLogger(__name__)
 
 _CPU_BUDGET_GB = 1.0
 _GPU_BUDGET_SHARE = 0.6
+# With fewer rows, a step is too short to fill a GPU, however many steps there are.
+_LEAST_GPU_ROWS = 1000
+_GPU_START_SECONDS = 20  # mostly to compile its kernels
+_AUTOGRAD_SLOWDOWN = 10
+
+
+def is_small(problem: Problem, members: Sequence[Member], draws: int | None = None) -> bool:
+    """Say whether the CPU would finish these members in the time that a GPU takes to start.
+
+    The estimate counts the first round of training, and at most `draws` for the final ELBO.
+    """
+    settings = problem.settings
+    if problem.rows < _LEAST_GPU_ROWS or not members:
+        return True
+    epochs = Schedule(settings.trainer, problem.rows, settings.seed).epochs
+    # A draw has no backward pass, so it costs half as much.
+    passes = epochs * settings.trainer.mc_samples + (draws or settings.elbo.max_samples) / 2
+    products = passes * problem.rows * sum(_weights(problem, member) for member in members)
+    if is_stock(problem):  # the CPU engine gives a member one thread
+        return cpu_seconds(products, len(members)) < _GPU_START_SECONDS
+    return _AUTOGRAD_SLOWDOWN * cpu_seconds(products) < _GPU_START_SECONDS
+
+
+def device_for(
+    problem: Problem, members: Sequence[Member], draws: int | None = None
+) -> torch.device:
+    """Choose the one device of these members. The arguments are those of `is_small`."""
+    small = is_small(problem, members, draws)
+    return resolve_device(problem.settings.trainer.accelerator, small=small)
+
+
+def moved(problem: Problem, device: torch.device) -> Problem:
+    """Return the problem whose members train on `device`."""
+    if device != problem.device:
+        problem = copy.copy(problem)
+        problem.device = device
+    return problem
 
 
 def choose_fits(
@@ -38,7 +77,7 @@ def choose_fits(
     from rpvbnn.training.building import build_module, state_of, why_not_fused, why_not_stacked
 
     modules = [build_module(problem, member, resume.get(member)) for member in members]
-    if not stock and not why_not_fused(modules, problem.settings, problem.device):
+    if not stock and not why_not_fused(modules, problem.settings):
         layout = Layout.of(modules[0].network)
         if fit := _fused(problem, members, [*map(state_of, modules)], layout, starts):
             yield fit
@@ -84,7 +123,7 @@ def is_stock(problem: Problem) -> bool:
     settings = problem.settings
     parts = (settings.module, settings.optimizer, settings.scheduler, settings.callbacks)
     extras = (settings.model.prior, settings.model.extras, settings.trainer.extras)
-    compiled = type(problem.likelihood) in COMPILED[problem.device.type]
+    compiled = type(problem.likelihood) in COMPILED
     return compiled and settings.trainer.engine == "auto" and not any((*parts, *extras))
 
 
@@ -136,6 +175,17 @@ def _budget(problem: Problem) -> float:
     return (gigabytes or _CPU_BUDGET_GB) * 1e9
 
 
+def _weights(problem: Problem, member: Member) -> int:
+    """Estimate the number of a member's weights, as if its network were the built-in one."""
+    model = problem.architecture(member).model
+    dim = member.dim + problem.covariates
+    outputs = problem.likelihood.outputs
+    if not model.depth:
+        return (dim + 1) * outputs
+    layers = (dim + model.hidden * (model.depth - 1) + outputs + 2) * model.hidden
+    return layers + dim * outputs * model.linear_path
+
+
 def _bytes(problem: Problem, member: Member, padded: bool) -> int:
     """Estimate a member's memory. Engines that pad also copy inputs and keep activations."""
     trainer = problem.settings.trainer
@@ -143,10 +193,8 @@ def _bytes(problem: Problem, member: Member, padded: bool) -> int:
     rows = problem.rows
     dim = member.dim + problem.covariates
     outputs = problem.likelihood.outputs
-    weights = (dim + model.hidden * max(model.depth - 1, 0) + outputs + 2) * model.hidden
-    weights += dim * outputs * model.linear_path
     validation = 0 if problem.validation is None else 2 * len(problem.validation[1])
-    floats = (rows + validation) * dim + 22 * weights
+    floats = (rows + validation) * dim + 22 * _weights(problem, member)
     if padded:
         minibatch = min(trainer.batch_size or rows, rows) * trainer.mc_samples
         units = 6 * model.hidden * model.depth + 2 * outputs

@@ -58,7 +58,7 @@ def try_parts(
 
 def _notes(problem: Problem, member: Member, modules: Sequence[ProjectionModule]) -> Iterator[str]:
     settings = problem.settings
-    if (reason := why_not_fused(modules, settings, problem.device)) is None:
+    if (reason := why_not_fused(modules, settings)) is None:
         return
     with parts.blaming("model.prior cannot give a KL"):
         modules[0].exact_kl()

@@ -214,7 +214,8 @@ class Problem:
         self.name = ""  # which `variant` of the rows this is; "" for the rows as given
         self.block_set = ""  # which of `block_sets` this is; "" for the whole table
         self.families = chosen_families(settings.projection)
-        self.device = resolve_device(settings.trainer.accelerator)
+        # With `auto`, `gate.device_for` moves the stages that are large to a GPU.
+        self.device = resolve_device(settings.trainer.accelerator, small=True)
         self.outcome = train.kind.learn(train.labels, choices)
         if choices.specificity is not None and folds is None:
             raise InputError("A specificity is set on held-out rows, so use the guided method.")

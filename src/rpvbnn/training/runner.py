@@ -12,7 +12,7 @@ from tqdm import tqdm
 from rpvbnn.model.members import Checkpoint, FittedMember, Member, MemberResult
 from rpvbnn.projections.families import is_linear
 from rpvbnn.training.fit import Fit, Observer
-from rpvbnn.training.gate import at_rest, choose_fits, cut_to_fit, next_round
+from rpvbnn.training.gate import at_rest, choose_fits, cut_to_fit, device_for, moved, next_round
 from rpvbnn.training.problem import Problem
 
 Trained: TypeAlias = tuple[MemberResult, FittedMember]
@@ -57,7 +57,7 @@ def train_members(
 ) -> Iterator[list[Trained]]:
     """Train members in stacks, and yield them as they finish. Stacking changes no result."""
     resume = resume or {}
-    for own, stack in _stacks(problem, members, resume):
+    for own, stack in _stacks(problem, members, resume, device_for(problem, members)):
         for fit in choose_fits(own, stack, resume):
             try:
                 while True:
@@ -91,7 +91,8 @@ def resolve_ties(
         if len(tied) < 2 or not todo:
             break
         states = {m: at_rest(load(m), 0, latest[m].curve[:0], {}) for m in todo}
-        for own, stack in _stacks(problem, todo, states):
+        device = device_for(problem, todo, finer.max_samples)
+        for own, stack in _stacks(problem, todo, states, device):
             for fit in choose_fits(own, stack, states):
                 for member, measured in zip(fit.members, fit.measure_elbos(finer), strict=True):
                     # The KL is exact already, and a saved member lacks whatever its prior learnt.
@@ -102,7 +103,10 @@ def resolve_ties(
 
 
 def _stacks(
-    problem: Problem, members: Sequence[Member], resume: Mapping[Member, Checkpoint]
+    problem: Problem,
+    members: Sequence[Member],
+    resume: Mapping[Member, Checkpoint],
+    device: torch.device,
 ) -> Iterator[tuple[Problem, list[Member]]]:
     """Yield stacks of members that share rows, architecture and epoch, each with its problem."""
     by_table: dict[Any, dict[Any, list[Member]]] = defaultdict(lambda: defaultdict(list))
@@ -114,7 +118,7 @@ def _stacks(
         own = problem.on_blocks(blocks).variant(variant)
         own.learn_projections(m for some in alike.values() for m in some if m not in resume)
         for some in alike.values():
-            staged = own.in_stage(some[0].stage)
+            staged = moved(own.in_stage(some[0].stage), device)
             yield from ((staged, stack) for stack in cut_to_fit(staged, some))
 
 

@@ -69,7 +69,7 @@ class CpuEngine(Engine):
         likelihood, counted = self.likelihood, float(self.schedule.rows)
         if isinstance(likelihood, Gaussian):
             counted *= likelihood.mean_weight
-        kind = COMPILED["cpu"].index(type(likelihood))
+        kind = COMPILED.index(type(likelihood))
         outcome = (labels, self.rows.weights.numpy(), kind, counted)
         tensors = [tensor.numpy() for tensor in (stack.mu, stack.rho, *self.moments)]
         members = []

@@ -30,7 +30,7 @@ from rpvbnn.likelihoods import Categorical, Gaussian
 from rpvbnn.likelihoods.survival import STEEPEST
 from rpvbnn.settings import ACTIVATIONS
 
-CATEGORICAL, GAUSSIAN = map(COMPILED["cpu"].index, (Categorical, Gaussian))
+CATEGORICAL, GAUSSIAN = map(COMPILED.index, (Categorical, Gaussian))
 _SIGMOID, _TANH, _RELU, _EVEN = map(ACTIVATIONS.index, ("sigmoid", "tanh", "relu", "even_silu"))
 _NO, _YES = np.int64(0), np.int64(1)  # plain literals would each compile a product anew
 _WIDEST_TILED = 128

@@ -6,6 +6,7 @@ cursor through them. All but the capture also runs on the CPU, in Triton's inter
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from triton import cdiv, next_power_of_2
 
 from rpvbnn.arrays import Floats
 from rpvbnn.engines.base import Engine, EngineError, ProjectedRows, Schedule
-from rpvbnn.engines.gpu import elementwise, layers
+from rpvbnn.engines.gpu import elementwise, layers, scalar
 from rpvbnn.engines.layout import FlatStack
 from rpvbnn.engines.reference import Trial
+from rpvbnn.likelihoods.base import ScalarLikelihood
 from rpvbnn.nn import GaussianPrior, LearntScalePrior
 from rpvbnn.parts import first_line
 
@@ -36,6 +38,7 @@ class ResidentData:
     """What the kernels read of a stack's rows and shapes."""
 
     def __init__(self, stack: FlatStack, rows: ProjectedRows) -> None:
+        self.rows = rows
         self.labels = rows.labels.contiguous()
         self.row_weights = rows.weights.contiguous()
         self.width = _aligned(1 + max(stack.dims))
@@ -89,7 +92,7 @@ class Networks:
         )
 
     def forward(self, order: Tensor, minibatch: Tensor, *, exact: bool) -> None:
-        """Add the rows' log-likelihood to `totals`. Unless `exact`, products are in TF32."""
+        """Add each row's `log_prob` to `totals`. Unless `exact`, products are in TF32."""
         for index, layer in enumerate(self.stack.layers):
             arguments = self._product(index, order, minibatch)
             tiles = cdiv(self.capacity, _ROW_BLOCK), cdiv(layer.outputs, arguments["out_block"])
@@ -103,6 +106,9 @@ class Networks:
         outputs = self.stack.layout.out_features
         if self.stack.layout.linear_path:
             self.z[-1].add_(self.z[0][..., -outputs:])
+        if isinstance(self.data.rows.likelihood, ScalarLikelihood):
+            scalar.score(self.z[-1], self.totals, self.data.rows, order, minibatch)
+            return
         out_block = next_power_of_2(outputs)
         row_block = max(1, _LOGITS_BLOCK // max(out_block, 8))
         layers.score[self.count, cdiv(self.capacity, row_block)](
@@ -220,7 +226,7 @@ class GpuEngine(Engine):
 
         self._window = max(2, min(schedule.epochs, _PLANNED_ROWS // schedule.rows))  # in epochs
         steps = self._window * schedule.minibatches
-        integers = rows.labels.new_zeros
+        integers = partial(stack.mu.new_zeros, dtype=torch.int64)
         self._orders = integers(self._window * schedule.rows)
         # A step's first place in `_orders`, its count of rows and its number; then its factors.
         self._places = integers(steps, 3)
@@ -245,7 +251,8 @@ class GpuEngine(Engine):
                     self._networks.totals.zero_()
                 for _ in range(minibatches):
                     self._run_step()
-        return self._networks.log_likelihood().cpu().numpy().mean(1)
+        terms = self._networks.log_likelihood().cpu().numpy().mean(1)
+        return self.likelihood.pooled(terms, self.schedule.rows)
 
     def log_likelihood(self, members: Sequence[int], draws: range) -> Floats:
         return self._log_likelihood(members, draws, self.schedule.rows)
@@ -276,7 +283,8 @@ class GpuEngine(Engine):
             for minibatch in minibatches:
                 networks.forward(order, minibatch, exact=True)
             parts.append(networks.log_likelihood())
-        return torch.cat(parts, dim=1).cpu().numpy()[:, : len(draws)]
+        terms = torch.cat(parts, dim=1).cpu().numpy()[:, : len(draws)]
+        return self.likelihood.pooled(terms, rows)
 
     def _plan(self, epochs: range) -> None:
         """Load the tables for `epochs`, and sample the first step's weights."""
