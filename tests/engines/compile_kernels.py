@@ -1,10 +1,13 @@
 """Compiles, without a device, what the GPU engine would launch, and prints the PTX as JSON.
 
 python compile_kernels.py CAPABILITY DIM HIDDEN DEPTH CLASSES ACTIVATION SAMPLES [PART ...]
+
+With one class, the outcome is a number.
 """
 
 import json
 import sys
+from dataclasses import replace
 
 import torch
 import triton
@@ -13,6 +16,7 @@ from triton.backends.compiler import GPUTarget
 from rpvbnn.engines.base import ProjectedRows, Schedule
 from rpvbnn.engines.gpu.engine import GpuEngine
 from rpvbnn.engines.layout import FlatStack, Layout
+from rpvbnn.likelihoods import Gaussian
 from rpvbnn.nn.posterior import Posterior
 from rpvbnn.settings import TrainerSettings
 
@@ -35,10 +39,12 @@ def compile_kernels(capability, dim, hidden, depth, classes, activation, samples
     triton.JITFunction.run = compile_only
     GpuEngine._verify = lambda engine: None
 
-    shape = 1 if classes == 2 else classes, hidden, depth, activation
+    shape = 1 if classes <= 2 else classes, hidden, depth, activation
     layout = Layout(*shape, False, False, 1.3, **dict.fromkeys(parts, True))
     stack = FlatStack(layout, [Posterior.of(layout.network(dim, seed=0), dim, 0)] * 2)
     rows = ProjectedRows([torch.ones(99, dim)] * 2, torch.zeros(99).long(), torch.ones(99))
+    if classes == 1:
+        rows = replace(rows, labels=torch.zeros(99), likelihood=Gaussian())
     schedule = Schedule(TrainerSettings(batch_size=40, mc_samples=samples), 99, 0)
     engine = GpuEngine(stack, torch.zeros(4, *stack.mu.shape), rows, schedule)
     engine.train(range(1))

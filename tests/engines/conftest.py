@@ -1,10 +1,8 @@
-import os
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
 import torch
-from packaging.version import Version
 
 from rpvbnn.engines.base import ProjectedRows, Schedule
 from rpvbnn.engines.layout import FlatStack, Layout
@@ -105,23 +103,6 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-@pytest.fixture(scope="session")
-def triton_device():
-    """Where Triton's kernels run: on a GPU if there is one, else in the interpreter."""
-    triton = pytest.importorskip("triton")
-    if torch.cuda.is_available():
-        yield "cuda"
-        return
-    if Version(triton.__version__) < Version("3.8") and Version(np.__version__) >= Version("2.4"):
-        pytest.skip("this Triton's interpreter needs NumPy below 2.4")
-    os.environ["TRITON_INTERPRET"] = "1"
-    # Lightning may have imported Triton already, and with it these two as device functions.
-    for name in ("max", "sum"):
-        setattr(triton.language, name, triton.jit(getattr(triton.language, name).fn))
-    yield "cpu"
-    del os.environ["TRITON_INTERPRET"]
-
-
 @dataclass(frozen=True)
 class Backend:
     name: str
@@ -150,6 +131,17 @@ def fast(request, monkeypatch):
         # It doubles the interpreter's work, and test_trial.py covers it.
         monkeypatch.setattr(GpuEngine, "_verify", lambda engine: None)
     return Backend(request.param, GpuEngine, device)
+
+
+slow_in_the_interpreter = pytest.mark.parametrize(
+    "fast",
+    [
+        "cpu",
+        pytest.param("interpreter", marks=pytest.mark.slow),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ],
+    indirect=True,
+)
 
 
 def elbos_of(engine, settings):

@@ -7,7 +7,7 @@ import torch
 from rpvbnn.engines.cpu.engine import CpuEngine
 from rpvbnn.nn.noise import ELBO_DRAWS
 from rpvbnn.settings import ACTIVATIONS, ElboSettings
-from tests.engines.conftest import EVIDENCE, elbos_of
+from tests.engines.conftest import EVIDENCE, elbos_of, slow_in_the_interpreter
 
 VARIANTS = {
     **{activation: {"activation": activation} for activation in ACTIVATIONS},
@@ -99,15 +99,7 @@ def assert_same_fit(fast, case):
         assert relative_error(got, wanted) < tolerance
 
 
-@pytest.mark.parametrize(
-    "fast",
-    [
-        "cpu",
-        pytest.param("interpreter", marks=pytest.mark.slow),
-        pytest.param("cuda", marks=pytest.mark.gpu),
-    ],
-    indirect=True,
-)
+@slow_in_the_interpreter
 def test_whole_fits_match_autograd(fast, variant):
     assert_same_fit(fast, variant.but(max_epochs=3 if fast.name == "interpreter" else 15))
 

@@ -20,6 +20,7 @@ SHARED_BYTES = 64 * 1024
     [
         ("90 600 64 1 10 silu 1", "wgmma.mma_async"),
         ("90 1 32 2 2 relu 3", "tf32.tf32"),
+        ("90 40 32 1 1 even_silu 1 learn_scale linear_path", "tf32.tf32"),
         ("80 40 1 1 3 tanh 1", "mma.sync"),
         ("80 40 8 1 3 even_silu 1 learn_scale linear_path", "mma.sync"),
     ],

@@ -1,4 +1,4 @@
-"""Which GPU a job gets. The cards are faked, but for the test marked gpu."""
+"""Which GPU a job gets. The cards are faked."""
 
 import json
 import multiprocessing
@@ -6,39 +6,20 @@ import os
 import time
 from itertools import pairwise
 
-import numpy as np
 import pytest
 import torch
 
 from rpvbnn import devices
-from rpvbnn.engines.base import COMPILED
+from rpvbnn.cli import main
 from rpvbnn.errors import InputError
-from rpvbnn.sweep import placement
+from rpvbnn.model import mixture
+from rpvbnn.model.members import Member
+from rpvbnn.sweep import jobs, launching, placement
 from rpvbnn.sweep.config import composed, to_plain
 from rpvbnn.sweep.launching import Dispatcher
+from rpvbnn.training import gate
 
 H100, V100 = (9, 0), (7, 0)
-
-
-@pytest.fixture
-def cards(monkeypatch):
-    """Makes torch see cards of these capabilities."""
-
-    def fake(*capabilities, built="sm_75 sm_80 sm_90a sm_100 compute_120"):
-        answers = {
-            "is_available": lambda: bool(capabilities),
-            "device_count": lambda: len(capabilities),
-            "current_device": lambda: 0,
-            "get_arch_list": built.split,
-            "get_device_capability": lambda index=None: capabilities[index or 0],
-            "get_device_name": lambda index=None: "Card",
-        }
-        for name, answer in answers.items():
-            monkeypatch.setattr(torch.cuda, name, answer)
-
-    monkeypatch.setenv(devices.VISIBLE, "")
-    devices.say_once.cache_clear()
-    return fake
 
 
 @pytest.fixture
@@ -53,10 +34,12 @@ def placed(tmp_path, monkeypatch):
         with composed(given) as config:
             dispatcher = Dispatcher(config, [])
             dispatcher.data.load(to_plain(config))
-            placement.place_jobs(config)
+            gpus = placement.local_gpus(config)
+            shards = placement.count_shards(config, gpus)
+            placement.place_jobs(config, gpus)
         path = tmp_path / ".gpus" / "offer.json"
         offer = json.loads(path.read_text())["cards"] if path.exists() else None
-        return config.hydra.launcher, dispatcher._shards, offer
+        return config.hydra.launcher, shards, offer
 
     return place
 
@@ -191,14 +174,86 @@ def test_a_cpu_fit_never_initialises_cuda(way, cards, run, monkeypatch):
     assert run.train(way, "projection.dim=2", "trainer.max_epochs=2").summary["complete"]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_where_the_engine_lacks_a_task_autograd_says_so(device, run, monkeypatch, caplog):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    monkeypatch.setitem(COMPILED, "cpu", COMPILED["cuda"])
-    x = np.random.default_rng(0).normal(size=(60, 3))
-    np.savez("t.npz", X=x, Y=x[:, 0] + 0.3 * x[:, 1])
-    data = ("data=file", "data.path=t.npz", "data.task=regression", "projection.dim=null")
-    run.train(*data, "projection=identity", f"trainer.accelerator={device}")
-    assert (run.summary["engine"], run.summary["test"]["r2"] > 0.8) == ("autograd", True)
-    assert "lacks the likelihood Gaussian" in caplog.text
+@pytest.fixture
+def untouchable(cards, monkeypatch):
+    """Two cards, and a failure if anything asks about them in a way that would start CUDA."""
+    cards(H100, H100)
+    for name in ("_lazy_init", "get_device_capability", "current_device"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_: pytest.fail("CUDA was started"))
+
+
+def test_a_small_sweep_stays_in_this_process_on_the_cpu_engine(untouchable, run, trained):
+    run.train("trainer.accelerator=auto", "trainer.max_epochs=2", "averaging.refit=false")
+    assert [len(members) for members, _ in trained] == [4]
+    assert (run.summary["engine"], run.summary["provenance"]["device"]) == ("cpu", "cpu")
+
+
+def test_a_large_stage_gets_a_job_for_each_card(cards, run, monkeypatch):
+    cards(H100, H100)
+    monkeypatch.setattr(gate, "_LEAST_GPU_ROWS", 0)
+    monkeypatch.setattr(gate, "_GPU_START_SECONDS", 0)
+    monkeypatch.setattr(Dispatcher, "_run", lambda _, jobs, gpus: pytest.exit((len(jobs), gpus)))
+    with pytest.raises(pytest.exit.Exception) as stopped:
+        run.train("trainer.accelerator=auto")
+    assert stopped.value.msg == (2, ["0", "1"])
+
+
+def test_the_commands_and_their_reports_obey_accelerator_cpu(untouchable, desk, monkeypatch):
+    monkeypatch.setattr(gate, "_LEAST_GPU_ROWS", 0)
+    for module in (gate, mixture):
+        monkeypatch.setattr(module, "_GPU_START_SECONDS", 0)
+    table, cpu = ("tumours.csv", "--label", "diagnosis"), ("--accelerator", "cpu")
+    short = ("--method", "paper", "--set", "trainer.max_epochs=2", "--set", "averaging.max_dim=2")
+    assert main(["fit", *table, *short, *cpu, "--out", "model"]) == 0
+    assert main(["predict", "model", *table, *cpu, "--out", "scored.csv"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "members", "threads", "changes", "device"),
+    [
+        # A member has about 3,300 weights, and 10,000 epochs of 1,000 rows take it 3.4 seconds.
+        (1000, 8, 2, {}, "cpu"),
+        (1000, 16, 2, {}, "cuda"),
+        (1000, 16, 4, {}, "cpu"),
+        (1000, 1, 64, {"trainer.max_epochs": 100_000}, "cuda"),
+        (1000, 8, 2, {"trainer.engine": "autograd"}, "cuda"),
+        (999, 999, 2, {}, "cpu"),
+        (50, 1, 2, {"trainer.accelerator": "gpu"}, "cuda"),
+    ],
+)
+def test_auto_takes_a_gpu_only_for_work_that_repays_its_start(
+    rows, members, threads, changes, device, cards, make_problem, monkeypatch
+):
+    cards(H100)
+    problem = make_problem(rows=rows, **{"trainer.max_epochs": 10_000} | changes)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    stage = [Member(1, "ternary", 100, replicate) for replicate in range(members)]
+    assert gate.device_for(problem, stage).type == device
+
+
+def test_on_a_cluster_a_job_scores_the_model(run, whole, monkeypatch):
+    """The `basic` launcher stands for SLURM, and `whole` was scored by the sweep's own process."""
+    monkeypatch.setattr(launching, "runs_elsewhere", lambda config: True)
+    monkeypatch.setattr(launching, "predict_all", lambda *_: pytest.fail("on the login node"))
+    run.train("hydra/launcher=basic", "shards=1")
+    for key in ("test", "train", "best_member", "equal_mean"):
+        assert run.summary[key] == whole.summary[key]
+    assert not (run.folder / "jobs").exists()
+
+
+def test_a_scoring_job_that_fails_names_the_cure(run, monkeypatch):
+    monkeypatch.setattr(launching, "runs_elsewhere", lambda config: True)
+    monkeypatch.setattr(jobs, "answer_requests", lambda *_: 1 / 0)
+    with pytest.raises(InputError, match=r"(?s)could not be scored.*by zero.*rpvbnn average"):
+        run.train("projection.dim=2", "trainer.max_epochs=2")
+
+
+@pytest.mark.slow
+def test_a_job_in_another_process_scores_the_model(run, whole, spawn):
+    pytest.importorskip("submitit")
+    prelude = "from rpvbnn.sweep import launching\nlaunching.runs_elsewhere = lambda config: True"
+    process = spawn(run, "hydra/launcher=submitit_local", "shards=1", prelude=prelude)
+    process.join()
+    log = run.folder.with_suffix(".log").read_text()
+    assert (process.exitcode, "Scoring the model in a job" in log) == (0, True), log
+    assert run.summary["test"] == pytest.approx(whole.summary["test"], rel=1e-3)

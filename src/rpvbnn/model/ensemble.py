@@ -161,9 +161,8 @@ class Ensemble:
         self, rows: Features | Rows, accelerator: str | None = None, *, progress: bool = False
     ) -> Prediction:
         """By default, a model that was told to fit on the CPU stays there, and others use auto."""
-        accelerator = accelerator or (
-            "cpu" if self.settings.trainer.accelerator == "cpu" else "auto"
-        )
+        if accelerator is None:
+            accelerator = "cpu" if self.settings.trainer.accelerator == "cpu" else "auto"
         rows = rows if isinstance(rows, Rows) else self.rows(rows)
         prediction = self._averaged(rows, accelerator, progress)
         if self.profile is None:

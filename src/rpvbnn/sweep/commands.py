@@ -13,6 +13,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
+from rpvbnn.devices import usable_gpus
 from rpvbnn.errors import InputError
 from rpvbnn.methods import method_of
 from rpvbnn.settings import WeightingSettings, flatten, merged
@@ -37,6 +38,7 @@ from rpvbnn.sweep.folder.manifest import (
 from rpvbnn.sweep.folder.outputs import read_summary, scores_by_part
 from rpvbnn.sweep.folder.store import Store
 from rpvbnn.sweep.launching import Dispatcher
+from rpvbnn.sweep.placement import runs_elsewhere
 from rpvbnn.sweep.process import importing_from_working_folder
 
 # No member depends on a key for averaging, except on this one.
@@ -113,6 +115,9 @@ def _overridden(
     for_hydra.append(f"trainer.accelerator={changes.get('trainer.accelerator', recorded)}")
     with importing_from_working_folder(), composed(for_hydra) as config:
         config.hydra.sweep.dir = str(out or config.hydra.sweep.dir)
+        wanted_gpu = recorded in ("gpu", "cuda") and "trainer.accelerator" not in changes
+        if averaging and wanted_gpu and not (runs_elsewhere(config) or usable_gpus(recorded)):
+            config.trainer.accelerator = changes["trainer.accelerator"] = "cpu"
         yield (
             {name: _changed(run, changes, config, averaging) for name, run in runs.items()},
             config,

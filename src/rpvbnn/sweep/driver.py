@@ -24,10 +24,10 @@ from rpvbnn.sweep.folder.outputs import headline, scores_by_part, write_outputs
 from rpvbnn.sweep.folder.store import Store
 from rpvbnn.sweep.jobs import clear_jobs, stop_jobs
 from rpvbnn.sweep.launching import Dispatcher, Work
-from rpvbnn.sweep.placement import place_jobs
+from rpvbnn.sweep.placement import local_gpus, place_jobs
 from rpvbnn.sweep.runner import FolderRunner, IncompleteError
 from rpvbnn.sweep.study import write_study
-from rpvbnn.sweep.summary import describe, summarise
+from rpvbnn.sweep.summary import describe, summarise, to_score
 from rpvbnn.sweep.tracking.choice import chosen_loggers
 from rpvbnn.sweep.tracking.metrics import Tracking
 from rpvbnn.training.checks import announce
@@ -92,7 +92,7 @@ class Driver:
     def prepare_for_grid(self) -> None:
         """Get the folder ready for the jobs of Hydra's own sweeper, which replace `search`."""
         with self.opened():
-            place_jobs(self._dispatcher.config)
+            place_jobs(self._dispatcher.config, local_gpus(self._dispatcher.config))
 
     def search(self) -> None:
         """Train the members of stage 1 that have no result yet.
@@ -155,10 +155,11 @@ class Driver:
         finally:
             self._failures += runner.failures
         signals.stop_if_signalled()
-        tested = model.predict(data.test.features, model.settings.trainer.accelerator)
+        requests = to_score(model, problem, data, runner)
+        predictions = self._dispatcher.predict(folder, manifest, requests)
         seconds = time.monotonic() - self._began
-        summary = summarise(model, problem, data, tested, manifest, runner, seconds)
-        write_outputs(folder, model, data, tested, summary)
+        summary = summarise(model, data, requests, predictions, manifest, runner, seconds)
+        write_outputs(folder, model, data, predictions["test"], summary)
         self.summaries[name] = summary
         print(describe(model, summary, self._shown / name), flush=True)
         scores = headline(summary) | scores_by_part(summary)

@@ -35,9 +35,11 @@ from rpvbnn.sweep.config import Config, pop_point, to_plain, to_settings
 from rpvbnn.sweep.folder.manifest import MANIFEST, read_runs
 from rpvbnn.sweep.folder.store import Store
 from rpvbnn.sweep.placement import own_gpu
+from rpvbnn.sweep.predicting import answer_requests
 from rpvbnn.sweep.provenance import device_name
 from rpvbnn.sweep.tracking.metrics import METRICS_SUFFIX, MetricsWriter
 from rpvbnn.training.fit import Fit, Observer
+from rpvbnn.training.gate import device_for
 from rpvbnn.training.problem import Problem
 from rpvbnn.training.runner import StageProgress, train_members
 
@@ -55,7 +57,7 @@ class Job:
     path: Path  # RUN_FOLDER/jobs/NAME.json
     config: Config
     data_hash: str
-    members: list[Member]
+    members: list[Member]  # none in a job that makes predictions
     root: str  # the whole sweep's folder, whose jobs share the GPUs
     stage_size: int  # how many of the run's members were launched together with these
     progress: bool = False  # whether it shows a progress bar
@@ -117,7 +119,10 @@ def run_job(data: DataCache, path: Path) -> str | None:
         with signals.deferred(), FileLock(path.with_suffix(".lock")):
             job = Job.read(path)
             with own_gpu(Path(job.root)):
-                _train(job, data)
+                if job.members:
+                    _train(job, data)
+                else:
+                    answer_requests(path, job.config["trainer"]["accelerator"])
     except signals.Stopped:
         # A pre-empted job must leave no outcome, so that the sweep waits for SLURM to run it again.
         preempted = os.environ.get("SUBMITIT_EXECUTOR") == "slurm" and path.exists()
@@ -168,10 +173,10 @@ def _train(job: Job, data: DataCache) -> None:
     signals.stop_if_signalled()
     _, problem = data.load(job.config, job.data_hash)
     store = Store(job.path.parents[1])
-    device = device_name(problem.device)
     started = job.path.with_suffix(".started")
     finished = store.finished(job.members) if started.exists() else {}  # if it was queued again
     members = [member for member in job.members if member not in finished]
+    device = device_name(device_for(problem, members))
     started.touch()
     resume = store.load_checkpoints(members)
     observers = [_Checkpointer(store, job.path, device), MetricsWriter(job.path, job.stage_size)]

@@ -2,6 +2,7 @@
 
 import copy
 import multiprocessing
+import shlex
 import sys
 import uuid
 import warnings
@@ -36,10 +37,19 @@ from rpvbnn.sweep.placement import (
     count_shards,
     count_workers,
     launcher_kind,
+    local_gpus,
     place_jobs,
     runs_elsewhere,
 )
+from rpvbnn.sweep.predicting import (
+    Predictions,
+    Requests,
+    predict_all,
+    read_predictions,
+    write_requests,
+)
 from rpvbnn.sweep.process import environment
+from rpvbnn.training.gate import is_small
 
 # What a member costs besides its first layer, in projected dimensions.
 _FIXED_COST = 16
@@ -65,6 +75,7 @@ class Dispatcher:
         self.config = config
         self.data = DataCache(needs_no_gpu=runs_elsewhere(config))
         self._overrides = overrides
+        self._root = str(sweep_folder(config).absolute())
         task = partial(_run_launched_job, self.data)
         self._hooks = _JobHooks(callbacks, config, task)
         # The launcher gets a callback that does nothing, since `_JobHooks` calls the user's.
@@ -72,51 +83,84 @@ class Dispatcher:
         self._launcher = partial(Plugins.instance().instantiate_launcher, context, task, config)
         self._launcher()  # which refuses a bad config before anything is written
         self._stacked = launcher_kind(config) == "Stacked"
-        self._shards = count_shards(config)
-        self.in_process = self._stacked and self._shards == 1
+        count_shards(config, [])  # likewise
         if self._stacked and config.hydra.job.chdir:
             raise InputError("hydra.job.chdir cannot be set, as stacked jobs share a process.")
 
+    @property
+    def in_process(self) -> bool:
+        """Whether every stage is sure to be one job in this process."""
+        return self._stacked and count_shards(self.config, local_gpus(self.config)) == 1
+
     def train(self, work: Work) -> list[str]:
         """Train each run's members, and return a line for each job that failed."""
-        root = str(sweep_folder(self.config).absolute())
-        progress = self.in_process
+        gpus = self._gpus_for(work)
+        shards = count_shards(self.config, gpus)
+        progress = self._stacked and shards == 1
         # With a fresh name, a job that is still queued from an earlier command finds no file.
         launch = uuid.uuid4().hex[:6]
         jobs: list[Job] = []
         for folder, (run, todo) in work.items():
-            for shard in cut_shards(todo, self._shards or len(todo)):
+            for shard in cut_shards(todo, shards or len(todo)):
                 path = folder / "jobs" / f"{launch}-{len(jobs)}.json"
-                jobs.append(Job(path, run.config, run.data_hash, shard, root, len(todo), progress))
+                about = shard, self._root, len(todo), progress
+                jobs.append(Job(path, run.config, run.data_hash, *about))
         if not jobs:
             return []
         if not progress:
             members = [member for job in jobs for member in job.members]
             stage = f"Stage {members[0].stage}"
             print(f"{stage}: {len(members)} members in {len(jobs)} jobs.", file=sys.stderr)
+        with self._hooks.around(work):
+            return self._run(jobs, gpus)
+
+    def predict(self, folder: Path, run: Manifest, requests: Requests) -> Predictions:
+        """Predict here or, as this may be a login node, in a job if jobs run on other machines."""
+        if not runs_elsewhere(self.config):
+            return predict_all(requests, run.config["trainer"]["accelerator"])
+        print("Scoring the model in a job.", file=sys.stderr)
+        path = folder / "jobs" / f"{uuid.uuid4().hex[:6]}-scoring.json"
+        write_requests(path, requests)
+        if failures := self._run([Job(path, run.config, run.data_hash, [], self._root, 0)], []):
+            raise InputError(
+                f"The model could not be scored; {failures[0]}. Repeat the command, or score it "
+                f"on this machine: rpvbnn average {shlex.quote(self._root)}"
+            )
+        return read_predictions(path)
+
+    def _gpus_for(self, work: Work) -> list[str]:
+        """List the `local_gpus`, or none if every run's members would stay on the CPU anyway."""
+        # Counting GPUs does not start CUDA, as asking which are usable does.
+        if self.config.trainer.accelerator == "auto" and torch.cuda.device_count():
+            stages = ((run, todo) for run, todo in work.values() if todo)
+            if all(is_small(self.data.load(r.config, r.data_hash)[1], todo) for r, todo in stages):
+                return []
+        return local_gpus(self.config)
+
+    def _run(self, jobs: Sequence[Job], gpus: Sequence[str]) -> list[str]:
         paths = [job.path for job in jobs]
-        with self._hooks.around(work), signals.deferred(on_signal=lambda: cancel(paths)):
+        with signals.deferred(on_signal=lambda: cancel(paths)):
             for job in jobs:
                 job.write()
-            place_jobs(self.config)
+            place_jobs(self.config, gpus)
             try:
                 signals.stop_if_signalled()
-                failures = self._run_stacked(paths) if self._stacked else self._launch(paths)
+                failures = self._run_stacked(paths, gpus) if self._stacked else self._launch(paths)
             except Exception as error:
                 wait_for(paths)  # the launcher has given up on the other jobs, which may yet finish
                 return [f"the launcher reports {first_line(error)}"]
             finally:
                 cancel(paths)
         return [
-            f"job {job.path.stem} ({listed([member.name for member in job.members])}): {failure}"
+            f"{_title(job)}: {failure}"
             for job, failure in zip(jobs, failures, strict=True)
             if failure is not None
         ]
 
-    def _run_stacked(self, paths: Sequence[Path]) -> list[str | None]:
+    def _run_stacked(self, paths: Sequence[Path], gpus: Sequence[str]) -> list[str | None]:
         """Run the jobs in this process, or in one for each GPU, without composing their configs."""
         run = partial(run_job, self.data)
-        workers = min(count_workers(self.config), len(paths))
+        workers = min(count_workers(self.config, gpus), len(paths))
         variables = {str(name): str(value) for name, value in self.config.hydra.job.env_set.items()}
         with environment(**variables):
             if workers == 1:
@@ -142,6 +186,11 @@ def cut_shards(members: Sequence[Member], count: int) -> list[list[Member]]:
     costs = np.array([member.dim + _FIXED_COST for member in ordered])
     numbers = ((costs.cumsum() - costs / 2) * count // costs.sum()).astype(int)
     return [[ordered[i] for i in np.flatnonzero(numbers == n)] for n in np.unique(numbers)]
+
+
+def _title(job: Job) -> str:
+    names = listed([member.name for member in job.members])
+    return f"job {job.path.stem}" + f" ({names})" * bool(job.members)
 
 
 def _run_launched_job(data: DataCache, config: DictConfig) -> str | None:

@@ -47,14 +47,20 @@ def runs_elsewhere(config: DictConfig) -> bool:
     return launcher_kind(config) == "Slurm"
 
 
-def count_shards(config: DictConfig) -> int | None:
-    """Count the jobs for each run and stage. None means a job for each member."""
+def local_gpus(config: DictConfig) -> list[str]:
+    """List the GPUs that the sweep may hand out itself, as no scheduler does."""
+    local = launcher_kind(config) in ("Stacked", "Joblib", "Local")
+    return usable_gpus(config.trainer.accelerator) if local else []
+
+
+def count_shards(config: DictConfig, gpus: Sequence[str]) -> int | None:
+    """Count the jobs for each run of a stage on these `local_gpus`. None: one for each member."""
     if config.shards is not None:
         return positive_integer("shards", config.shards)
     kind = launcher_kind(config)
     if kind == "Stacked":
-        return count_workers(config)
-    if kind in ("Joblib", "Local") and (gpus := usable_gpus(config.trainer.accelerator)):
+        return count_workers(config, gpus)
+    if gpus:
         return len(gpus)
     if kind == "Joblib":
         import joblib  # an extra
@@ -63,10 +69,10 @@ def count_shards(config: DictConfig) -> int | None:
     return _DEFAULT_SHARDS.get(kind, _CLUSTER_SHARDS)
 
 
-def count_workers(config: DictConfig) -> int:
+def count_workers(config: DictConfig, gpus: Sequence[str]) -> int:
     """Count the processes of the `stacked` launcher."""
     if config.hydra.launcher.workers is None:
-        return max(1, len(usable_gpus(config.trainer.accelerator)))
+        return max(1, len(gpus))
     return positive_integer("hydra.launcher.workers", config.hydra.launcher.workers)
 
 
@@ -76,17 +82,15 @@ def positive_integer(key: str, value: Any) -> int:
     return value
 
 
-def place_jobs(config: DictConfig) -> None:
-    """Make the launcher ask for GPUs, or list them in the folder. This also starts Ray."""
+def place_jobs(config: DictConfig, local: Sequence[str]) -> None:
+    """Make the launcher ask for GPUs, or offer the `local_gpus`. This also starts Ray."""
     kind = launcher_kind(config)
     launcher = config.hydra.launcher
     accelerator = config.trainer.accelerator
     required = accelerator in ("gpu", "cuda")
-    gpus = None
-    if kind in ("Stacked", "Joblib", "Local"):
-        gpus = usable_gpus(accelerator) or None
-        if gpus and kind == "Joblib" and launcher.n_jobs == -1:
-            _set(launcher, "n_jobs", len(gpus))
+    gpus = local or None
+    if local and kind == "Joblib" and launcher.n_jobs == -1:
+        _set(launcher, "n_jobs", len(local))
     elif kind == "Slurm" and accelerator != "cpu" and not _asks_for_gpus(launcher):
         if required:
             _set(launcher, "gpus_per_node", 1)

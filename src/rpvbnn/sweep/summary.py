@@ -19,7 +19,7 @@ from rpvbnn.methods.weights import leaders
 from rpvbnn.model.block_scores import block_scores
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.outcomes import OUTCOMES
-from rpvbnn.outcomes.base import Prediction, Scored
+from rpvbnn.outcomes.base import Scored
 from rpvbnn.outcomes.scores import beats_chance, score_intervals, score_name
 from rpvbnn.pipeline.members import equal_mean
 from rpvbnn.report.block_cards import block_cards
@@ -27,6 +27,7 @@ from rpvbnn.report.summary import caveats
 from rpvbnn.sweep import provenance
 from rpvbnn.sweep.folder.manifest import Manifest
 from rpvbnn.sweep.folder.upgrade import FORMAT_VERSION
+from rpvbnn.sweep.predicting import Predictions, Requests
 from rpvbnn.sweep.runner import FolderRunner
 from rpvbnn.training.problem import Problem
 
@@ -37,19 +38,37 @@ _MOST_AVERAGED = 512  # for the equal mean, which more members would hardly chan
 _RIVALS = {"best_member": "Best member alone", "equal_mean": "Equal weights"}
 
 
+def to_score(model: Ensemble, problem: Problem, data: Splits, runner: FolderRunner) -> Requests:
+    """List what the model and its rivals must predict for the summary."""
+    train = data.train
+    if len(train) > _MOST_TRAINING_ROWS:
+        train = train.take(np.linspace(0, len(train) - 1, _MOST_TRAINING_ROWS).astype(int))
+    unseen = {"test": data.test} | ({"val": data.validation} if data.validation else {})
+    requests = {part: (model, rows) for part, rows in (unseen | {"train": train}).items()}
+    for name, table in _rivals(model).items():
+        rival = equal_mean(model, problem, table, runner.load)
+        requests |= {f"{name}.{part}": (rival, rows) for part, rows in unseen.items()}
+    return requests
+
+
 def summarise(
     model: Ensemble,
-    problem: Problem,
     data: Splits,
-    tested: Prediction,
+    requests: Requests,
+    predictions: Predictions,
     manifest: Manifest,
     runner: FolderRunner,
     seconds: float,
 ) -> dict[str, Any]:
-    """`tested` is the model's prediction of the test rows."""
+    """`predictions` answer the `requests` of `to_score`."""
     outcome, findings = model.outcome, model.findings
     labels = data.test.labels
-    test = _scored(model, data.test, tested.predictive)
+    scores = {name: _scores(*requests[name], predictions[name].predictive) for name in requests}
+    test = scores["test"]
+    rivals: dict[str, dict[str, Any]] = {
+        name: {part: scores.get(f"{name}.{part}") for part in ("test", "val")} for name in _RIVALS
+    }
+    rivals["best_member"]["row"] = int(_rivals(model)["best_member"]["weight"].idxmax())
     majority = outcome.majority_rate(labels)
     blocks = block_scores(model)
     summary = {
@@ -66,8 +85,8 @@ def summarise(
         "majority_rate": majority,
         "beats_majority": majority and beats_majority(test["accuracy"], majority, len(data.test)),
         "test": test,
-        "train": _scores(model, data.train, _MOST_TRAINING_ROWS),
-        "val": data.validation and _scores(model, data.validation),
+        "train": scores["train"],
+        "val": scores.get("val"),
         "task": outcome.task,
         "engine": _engine(runner),
         "stages": [_stage(rows) for _, rows in model.main.findings.members.groupby("stage")],
@@ -79,7 +98,7 @@ def summarise(
         "has_knee": findings.dimension.has_knee,
         "model_dim": model.model_dim,
         "weighted_by": findings.weighted_by,
-        **_rivals(model, problem, data, runner),
+        **rivals,
         "blocks": None if blocks is None else json.loads(blocks.to_json(orient="index")),
         "provenance": {
             "seed": model.settings.seed,
@@ -92,6 +111,7 @@ def summarise(
     }
     better = summary["beats_majority"]
     if majority is None:
+        tested = predictions["test"]
         scored = Scored.predicted(tested, labels, data.test.names, data.test.groups, "test rows")
         scored = scored.within(data.test.batches)
         better = beats_chance(scored, score_intervals(scored))
@@ -143,22 +163,13 @@ def _held_out_scores(model: Ensemble) -> dict[str, float | None] | None:
     return scores if majority is None else scores | {"majority_rate": majority}
 
 
-def _scores(model: Ensemble, rows: Dataset, most: int | None = None) -> dict[str, Any]:
-    if most and len(rows) > most:
-        rows = rows.take(np.linspace(0, len(rows) - 1, most).astype(int))
-    predicted = model.predict(rows.features, model.settings.trainer.accelerator)
-    return _scored(model, rows, predicted.predictive)
-
-
-def _scored(model: Ensemble, rows: Dataset, predictive: Floats) -> dict[str, Any]:
+def _scores(model: Ensemble, rows: Dataset, predictive: Floats) -> dict[str, Any]:
     scores = model.outcome.summary(predictive, rows.labels, rows.batches)
     return {**scores, "rows": len(rows), **model.outcome.calibration(predictive, rows.labels)}
 
 
-def _rivals(
-    model: Ensemble, problem: Problem, data: Splits, runner: FolderRunner
-) -> dict[str, Any]:
-    """Score the two weightings of the last stage that any other should beat.
+def _rivals(model: Ensemble) -> dict[str, pd.DataFrame]:
+    """List the members of the two weightings of the last stage that any other should beat.
 
     The best member has the highest ELBO or, if held-out rows set the weights, the most weight.
     """
@@ -168,15 +179,7 @@ def _rivals(
         "elbo" if model.held_out is None else "weight", ascending=False, kind="stable"
     )
     best = ranked.groupby("blocks").head(1) if "blocks" in ranked else ranked.head(1)
-    found: dict[str, Any] = {}
-    for key, table in zip(
-        _RIVALS, (best, last.iloc[:: math.ceil(len(last) / _MOST_AVERAGED)]), strict=True
-    ):
-        rival = equal_mean(model, problem, table, runner.load)
-        found[key] = {"test": _scores(rival, data.test)}
-        found[key]["val"] = data.validation and _scores(rival, data.validation)
-    found["best_member"]["row"] = int(best["weight"].idxmax())
-    return found
+    return {"best_member": best, "equal_mean": last.iloc[:: math.ceil(len(last) / _MOST_AVERAGED)]}
 
 
 def _engine(runner: FolderRunner) -> str | None:
