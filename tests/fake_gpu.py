@@ -18,7 +18,7 @@ _PROPERTIES = {
     Tensor.is_cuda.__get__: True,
     Tensor.is_cpu.__get__: False,
 }
-_UNCHANGED = {torch.device, torch._C._nn._parse_to, torch._has_compatible_shallow_copy_type}
+_UNCHANGED = {torch.device, torch._has_compatible_shallow_copy_type}
 _INDEXING = {"__getitem__", "__setitem__"}
 _WAITING = {"item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__"}
 
@@ -34,6 +34,8 @@ class FakeGpu(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if function in _PROPERTIES and self._holds(args[0]):
             return _PROPERTIES[function]
+        if function is torch._C._nn._parse_to:  # as a module's `to` calls it
+            return self._destination(*args, **kwargs)
         if function in _UNCHANGED or name in ("__set__", "untyped_storage"):
             return function(*args, **kwargs)
         if name in ("to", "cpu"):
@@ -82,12 +84,14 @@ class FakeGpu(TorchFunctionMode):
 
         return checked
 
+    def _destination(self, *args, **kwargs):
+        device, *rest = torch._C._nn._parse_to(*args, **kwargs)
+        like_one_there = args and isinstance(args[0], Tensor) and self._holds(args[0])
+        return CUDA if like_one_there else device, *rest
+
     def _move(self, tensor, *args, copy=False, **kwargs):
-        if args and isinstance(args[0], Tensor):
-            there, dtype = self._holds(args[0]), args[0].dtype
-        else:
-            device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
-            there = self._holds(tensor) if device is None else device.type == "cuda"
+        device, dtype, *_ = self._destination(*args, **kwargs)
+        there = self._holds(tensor) if device is None else device.type == "cuda"
         if crosses := there != self._holds(tensor):
             self._refuse_in_a_graph("a copy between devices")
         moved = tensor.to(dtype or tensor.dtype, copy=copy or crosses)
