@@ -10,7 +10,7 @@ DATA ?= data
 # Further arguments for the command that a target runs.
 ARGS ?=
 
-.PHONY: help setup run lint test test-all bench bench-accuracy gpu-check reproduce reproduce-quick docs
+.PHONY: help setup run lint test test-all bench bench-accuracy gpu-pack gpu-check reproduce reproduce-quick docs
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -41,8 +41,13 @@ bench: .venv/.bench  ## Time the engine against its peers
 bench-accuracy: .venv/.bench  ## Score the guided and evidence methods against their peers
 	$(BIN)/python -m benchmarks.accuracy --data $(DATA) $(ARGS)
 
-gpu-check: .venv/.dev  ## On a GPU: test its engine, then time the README's sweep and MNIST
-	$(BIN)/python -m benchmarks.gpu_check --data $(DATA) $(ARGS)
+gpu-pack: .venv/.base  ## Pack what gpu-check needs on an offline machine into build/gpu
+	$(BIN)/python -m benchmarks.gpu_pack --data $(DATA) $(ARGS)
+
+# A copy with the packed wheels and no .venv is on the offline machine, where nothing is installed.
+OFFLINE := $(if $(wildcard $(BIN)/python),,$(wildcard build/gpu/wheels))
+gpu-check: $(if $(OFFLINE),,.venv/.dev)  ## On a GPU: test its engine, then time the sweep and the images
+	$(if $(OFFLINE),$(PYTHON),$(BIN)/python) -m benchmarks.gpu_check --data $(DATA) $(ARGS)
 
 reproduce: .venv/.base  ## Regenerate the paper's tables and figures
 	$(BIN)/python -m benchmarks.reproduce --data $(DATA) $(ARGS)

@@ -39,35 +39,36 @@ class _Finished:
 def report(options: Options) -> str:
     if resolve_device("auto").type == "cpu":
         return "### On a GPU\n\nNot measured: there is no GPU that PyTorch can use."
-    return measure(options, "cuda")
+    return f"{stages(options, 'cuda')}\n\n{steps(options, 'cuda')}"
 
 
-def measure(options: Options, device: str) -> str:
+def stages(options: Options, device: str) -> str:
     sweep = [Member(1, "ternary", dim) for dim in range(1, options.size(100, 4))]
     simulated = simulate("simulate4").split(0.3, 0)
-    stages = {"The README's sweep, stage 1": _stage(*simulated, sweep, device, {}, options)}
-    count, epochs = options.size(128, 2), options.size(500, 1)
-    refits = [Member(2, "ternary", 580 + 21 * index // count, index) for index in range(count)]
+    cells = {"The README's sweep, stage 1": _stage(*simulated, sweep, device, {}, options)}
+    epochs = options.size(500, 1)
     if data := _images(options):
         changes = mnist.settings() | {"trainer.max_epochs": epochs}
         if options.quick:
             changes["elbo.max_samples"] = 2
         name = f"MNIST's second stage, {epochs} epochs"
-        stages[name] = _stage(*data, refits, device, changes, options)
-    whole = section(
+        cells[name] = _stage(*data, _refits(options), device, changes, options)
+    return section(
         "Stages on a GPU",
         "With the kernels compiled. The whole stage adds the projections, the engine's trial and "
         "the final ELBOs. A Lightning job a member would take hours, so its time is that of a few "
         "steps of each member, multiplied out." + ("" if data else " MNIST needs `--data DIR`."),
         [
-            *("", "Members", "Training, s", "Whole stage, s", "Test accuracy"),
+            *("", "Members", "Training, s", "Whole stage, s", "Testing, s", "Test accuracy"),
             *("A Lightning job a member, s", "× rpvbnn"),
         ],
-        [[name, *cells] for name, cells in stages.items()],
+        [[name, *own] for name, own in cells.items()],
     )
 
+
+def steps(options: Options, device: str) -> str:
     # Enough rows that no cache holds them, and few enough for every contender's copy.
-    dims, rows = [member.dim for member in refits], options.size(8192, 1024)
+    dims, rows = [member.dim for member in _refits(options)], options.size(8192, 1024)
     results = contest(
         Work.random(dims, rows, classes=10, hidden=64, batch_size=512, device=device),
         {"The floor: bytes moved over measured bandwidth": bytes_moved},
@@ -76,21 +77,26 @@ def measure(options: Options, device: str) -> str:
         looped=options.size(10, 2),
         rounds=options.size(3, 1),
     )
-    steps = section(
+    return section(
         "A step on a GPU",
-        f"{count} members, d = {dims[0]}..{dims[-1]}, 64 hidden units, ten classes, "
+        f"{len(dims)} members, d = {dims[0]}..{dims[-1]}, 64 hidden units, ten classes, "
         "minibatches of 512. The baselines keep PyTorch's default of float32 products.",
         ["", "ms", "× rpvbnn"],
         [[name, *cells] for name, cells in results.items()],
     )
-    return f"{whole}\n\n{steps}"
+
+
+def _refits(options: Options) -> list[Member]:
+    """MNIST's second stage, in the paper's region."""
+    count = options.size(128, 2)
+    return [Member(2, "ternary", 580 + 21 * index // count, index) for index in range(count)]
 
 
 def _images(options: Options) -> tuple[Dataset, Dataset] | None:
     if options.quick:  # noise of MNIST's width, so that no files are needed
         pixels = np.random.default_rng(0).random((900, 784), dtype=np.float32)
         return Dataset(pixels, np.arange(900) % 10).split(0.3, 0)
-    return options.data and load_images("mnist", options.data, download=False)
+    return options.data and load_images("mnist", options.data, download=True)
 
 
 def _stage(
@@ -114,7 +120,10 @@ def _stage(
     if "autograd" in clock.engines:
         raise SystemExit("The fused engine fell back to autograd; see the warning above.")
     model = fit_ensemble(problem, members, _Finished(trained))
-    scores = model.outcome.summary(model.predict(test.features, device).predictive, test.labels)
+    start = now()
+    predictive = model.predict(test.features, device).predictive
+    testing = now() - start
+    scores = model.outcome.summary(predictive, test.labels)
 
     schedule = Schedule(settings.trainer, len(train), 0)
     shape = (
@@ -124,5 +133,5 @@ def _stage(
     )
     work = Work.random([m.dim for m in members], min(len(train), 8192), *shape, device)
     jobs = lightning_jobs(work, options.size(30, 2)) * schedule.epochs * schedule.minibatches
-    times, accuracy = map(figure, (clock.seconds, whole)), f"{scores['accuracy']:.2%}"
+    times, accuracy = map(figure, (clock.seconds, whole, testing)), f"{scores['accuracy']:.2%}"
     return [str(len(members)), *times, accuracy, figure(jobs), figure(jobs / clock.seconds)]

@@ -8,7 +8,11 @@ from pathlib import Path
 
 def section(title: str, note: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return f"### {title}\n\n{note}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"### {title}\n\n{note}\n\n" + "\n".join(map(row, lines))
+
+
+def row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def figure(value: float) -> str:

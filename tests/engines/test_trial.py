@@ -7,6 +7,8 @@ from rpvbnn.engines.base import EngineError
 from rpvbnn.engines.reference import ReferenceEngine
 from tests.engines.conftest import EVIDENCE
 
+pytestmark = pytest.mark.gpu
+
 
 @pytest.fixture
 def try_on_gpu(triton_device):
@@ -96,7 +98,6 @@ def test_faulty_kernels_are_refused(try_on_gpu, case, monkeypatch, method, fault
         try_on_gpu(case.but(dims=(3,)))
 
 
-@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 class TestOnGpu:
     def test_a_graph_that_does_nothing_is_refused(self, try_on_gpu, case, monkeypatch):

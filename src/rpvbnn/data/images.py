@@ -31,17 +31,17 @@ _OPENING = 28 * 28
 def load_images(name: str, root: Path, *, download: bool = True) -> tuple[Dataset, Dataset]:
     """Return the standard training and test rows, with pixels in [0, 1]."""
     try:
-        arrays = _read_set(name, root)
+        files = read_set(name, root)
     except AbsentDataError as absent:
         if not download:
             raise
         _download(name, root, str(absent))
-        arrays = _read_set(name, root)
-    train_x, train_y, test_x, test_y = arrays
+        files = read_set(name, root)
+    train_x, train_y, test_x, test_y = files.values()
     return _dataset(train_x, train_y, root), _dataset(test_x, test_y, root)
 
 
-def _read_set(name: str, root: Path) -> list[NDArray[np.uint8]]:
+def read_set(name: str, root: Path) -> dict[Path, NDArray[np.uint8]]:
     """Read the four IDX files of the first folder that has them, and not those of the other set."""
     (other,) = _FOLDERS.keys() - {name}
     found = ""
@@ -51,7 +51,7 @@ def _read_set(name: str, root: Path) -> list[NDArray[np.uint8]]:
         if all(path.is_file() for path in paths):
             arrays = [_read_idx(path) for path in paths]
             if not any(_opening(array) in _OPENINGS[other] for array in arrays):
-                return arrays
+                return dict(zip(paths, arrays, strict=True))
             found = f": {folder} holds files of {_FOLDERS[other]}"
     raise AbsentDataError(
         f"{_FOLDERS[name]} is not in {root}{found}. Set data.root to a folder that holds its "

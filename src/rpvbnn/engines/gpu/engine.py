@@ -4,8 +4,10 @@ Whatever changes from step to step lies in tables on the device, and the step it
 cursor through them. All but the capture also runs on the CPU, in Triton's interpreter.
 """
 
+import gc
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -333,11 +335,12 @@ class GpuEngine(Engine):
         # Not `torch.cuda.graph`, which stays on its side stream when a capture fails.
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(torch.cuda.Stream()), ExitStack() as closing:
+            if gc.isenabled():  # collecting an older graph would spoil the capture
+                gc.disable()
+                closing.callback(gc.enable)
             graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                self._launch_step()
-            finally:
-                graph.capture_end()
+            closing.callback(graph.capture_end)
+            self._launch_step()
         torch.cuda.synchronize()
         return graph
