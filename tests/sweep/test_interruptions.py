@@ -245,8 +245,8 @@ def test_failed_jobs_are_all_listed_and_the_rest_can_be_averaged(run, monkeypatc
 def test_a_launcher_that_gives_up_is_reported_with_what_is_missing(run, monkeypatch, capsys):
     run_jobs = Dispatcher._run_stacked
 
-    def lose_the_second(dispatcher, paths):
-        run_jobs(dispatcher, paths[:1])
+    def lose_the_second(dispatcher, paths, gpus):
+        run_jobs(dispatcher, paths[:1], gpus)
         raise RuntimeError("a worker was killed")
 
     monkeypatch.setattr(Dispatcher, "_run_stacked", lose_the_second)
