@@ -74,6 +74,7 @@ class Problem:
         self.settings = settings
         self.name = ""  # which `variant` of the rows this is; "" for the rows as given
         self.block_set = ""  # which of `block_sets` this is; "" for the whole table
+        self.search_is_trained = False  # as by a sweep's jobs, before the method is run
         self.families = chosen_families(settings.projection)
         # With `auto`, `gate.device_for` moves the stages that are large to a GPU.
         self.device = resolve_device(settings.trainer.accelerator, small=True)
