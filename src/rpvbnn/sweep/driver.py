@@ -25,10 +25,10 @@ from rpvbnn.sweep.folder.outputs import headline, scores_by_part, write_outputs
 from rpvbnn.sweep.folder.store import Store
 from rpvbnn.sweep.jobs import clear_jobs, stop_jobs
 from rpvbnn.sweep.launching import Dispatcher, Work
-from rpvbnn.sweep.placement import place_jobs
+from rpvbnn.sweep.placement import local_gpus, place_jobs
 from rpvbnn.sweep.runner import FolderRunner, IncompleteError
 from rpvbnn.sweep.study import write_study
-from rpvbnn.sweep.summary import describe, summarise
+from rpvbnn.sweep.summary import describe, summarise, to_score
 from rpvbnn.sweep.tracking.choice import chosen_loggers
 from rpvbnn.sweep.tracking.metrics import Tracking
 from rpvbnn.training.checks import announce
@@ -93,7 +93,7 @@ class Driver:
     def prepare_for_grid(self) -> None:
         """Get the folder ready for the jobs of Hydra's own sweeper, which replace `search`."""
         with self.opened():
-            place_jobs(self._dispatcher.config)
+            place_jobs(self._dispatcher.config, local_gpus(self._dispatcher.config))
 
     def search(self) -> None:
         """Train the members of stage 1 that have no result yet.
@@ -148,20 +148,21 @@ class Driver:
     def _average(self, name: str, manifest: Manifest) -> None:
         folder = self._root / name
         data, problem = self.data.load(manifest.config, manifest.data_hash)
-        if manifest.single:
-            problem = problem.with_settings({"averaging.refit": False})
+        problem = problem.with_settings({"averaging.refit": False} if manifest.single else {})
+        problem.search_is_trained = True
         runner = FolderRunner(folder, manifest, self._dispatcher, allow_missing=self._allow_missing)
         try:
             model = fit_ensemble(problem, manifest.members, runner)
         finally:
             self._failures += runner.failures
         signals.stop_if_signalled()
+        requests = to_score(model, problem, data, runner)
+        predictions = self._dispatcher.predict(folder, manifest, requests)
         if manifest.config["data"].get("name") == "file":  # whose model a like file can validate
             model = with_comparators(model, problem)
-        tested = model.predict(data.test.features, model.settings.trainer.accelerator)
         seconds = time.monotonic() - self._began
-        summary = summarise(model, problem, data, tested, manifest, runner, seconds)
-        write_outputs(folder, model, data, tested, summary)
+        summary = summarise(model, data, requests, predictions, manifest, runner, seconds)
+        write_outputs(folder, model, data, predictions["test"], summary)
         self.summaries[name] = summary
         print(describe(model, summary, self._shown / name), flush=True)
         scores = headline(summary) | scores_by_part(summary)
