@@ -20,8 +20,8 @@ from rpvbnn.errors import AbsentDataError, InputError
 # What a machine that is set up for PyTorch tends to lack. W&B is too large, and is not needed.
 WHEELS = (
     *("annotated-types", "backports.zstd", "chardet", "filelock", "hydra-core", "isal"),
-    *("omegaconf", "pydantic", "pydantic_core", "python-calamine", "typing-inspection"),
-    *("typing_extensions", "xopen", "zlib-ng"),
+    *("omegaconf", "patsy", "pydantic", "pydantic_core", "python-calamine", "statsmodels"),
+    *("typing-inspection", "typing_extensions", "xopen", "zlib-ng"),
 )
 # These are pure Python, but are published only as source.
 BUILT = ("antlr4-python3-runtime", "liac-arff")

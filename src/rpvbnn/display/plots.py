@@ -36,6 +36,7 @@ _BOTTOM = 0.55
 _TOP = 0.35
 _LONGEST_LINE = 30  # of a user's text, in letters
 _MOST_LINES = 8
+_LETTERS_AN_INCH = 5.5  # of a plot's width, which leaves half of it to the data
 # Text stays text, for an editor to change. Without a date or a random id, a file can be repeated.
 _FILE_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "rpvbnn", "pdf.fonttype": 42}
 _MARK = f"Written by rpvbnn {__version__}"  # by which a command knows that it may replace the file
@@ -125,6 +126,22 @@ def new_figure(
         axes.add_artist(Ticks(axes))
         row.append(axes)
     return figure, row
+
+
+def named_rows(
+    names: Sequence[object], width: float = 5.0, margins: float = 1.0
+) -> tuple["Figure", "Axes"]:
+    """Make a plot with a row for each of these whole names, from 0 at the top.
+
+    It is taller than its rows by `margins`, in inches.
+    """
+    texts = [plain(name, int(_LETTERS_AN_INCH * width)) for name in names]
+    height = max(2.0, margins + (0.04 + 0.15 * most_lines(texts)) * len(texts))
+    figure, (axes,) = new_figure(width=width, height=height, left=room_for(texts))
+    fix_ticks(axes.yaxis, range(len(texts)), texts)
+    axes.set_ylim(len(texts) - 0.5, -0.5)
+    axes.grid(False)
+    return figure, axes
 
 
 def fix_ticks(axis: "Axis", places: Iterable[float], names: Sequence[str] | None = None) -> None:

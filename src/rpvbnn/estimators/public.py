@@ -31,7 +31,7 @@ class RPVBNNClassifier(ClassifierMixin, RPVBNNEstimator):
 
     Args:
         class_weight: "balanced", or a weight for each class.
-        positive: The class that a test is to detect.
+        positive: The class that a test is to detect; of two, by default the one that is no control.
         specificity: Call that class above the probability that keeps this share of the other
             held-out rows negative, in place of the likeliest class.
 

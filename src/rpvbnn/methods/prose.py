@@ -52,7 +52,7 @@ def networks(model: Ensemble) -> list[str]:
     kind = "neural network"
     if settings.trainer.kl_weight:
         kind = f"variational Bayesian {kind}"
-    kind = f"an average of {kind}s" if len(model.components) > 1 else f"a {kind}"
+    kind = f"an average of {kind}s" if len(model.components) != 1 else f"a {kind}"
     families = members["family"].unique()
     inputs = "The inputs were all features, without projection."
     if set(families) != {"identity"}:
@@ -62,7 +62,8 @@ def networks(model: Ensemble) -> list[str]:
             f"The projections that were tried used {'; '.join(dict.fromkeys(titles))}."
         )
     covariates = "The covariates entered each network directly." * bool(model.inputs.covariates)
-    sentences = [f"The model was {kind} with {model.outcome.likelihood_name}.", inputs, covariates]
+    role = "The model" if model.components else "A rival to the final model"
+    sentences = [f"{role} was {kind} with {model.outcome.likelihood_name}.", inputs, covariates]
     return [*sentences, _layers(model), _training(model), _own_parts(model)]
 
 
@@ -97,8 +98,7 @@ def by_folds(model: Ensemble, sharpening: float | None) -> list[str]:
         + ".",
         f"Each was calibrated by temperature scaling on its held-out predictions{sharpened}.",
         f"The combinations were weighted {model.findings.weighted_by}.",
-        kept,
-        averaging(model),
+        *([kept, averaging(model)] if model.components else []),
         f"Averaging Bayesian networks on projections is due to {PAPER}, whose projections are "
         "random and whose weights are the evidence. Learning the projections and weighting by "
         "cross-validation are not part of their method.",

@@ -29,7 +29,6 @@ _MOST_SAMPLES = 400
 _MOST_CELLS = 2e7
 _LEAST_SAMPLES = 40
 _KEYS_SHOWN = 12
-_NAME_LETTERS = 55  # in a line beside the heat map
 _REACH = 2.5  # of the heat map's colours, in standard deviations
 
 
@@ -218,9 +217,8 @@ def heat_map_card(samples: Samples, top: pd.DataFrame) -> Card:
     values = pd.DataFrame(_viewed(samples, columns))
     order = np.argsort(key.codes, kind="stable")
     z = ((values - values.mean()) / values.std().clip(lower=1e-12)).to_numpy()[order].T
-    names = [plain(schema.encoded_names[column], _NAME_LETTERS) for column in columns]
-    height = 1.6 + (0.04 + 0.15 * plots.most_lines(names)) * len(top)
-    figure, (axes,) = new_figure(width=10, height=height, left=room_for(names))
+    names = [schema.encoded_names[column] for column in columns]
+    figure, axes = plots.named_rows(names, width=10, margins=1.6)
     common: dict[str, Any] = {"aspect": "auto", "interpolation": "none"}
     shades = colormaps["RdBu_r"].with_extremes(bad="#9aa3ad")
     image = axes.imshow(z, cmap=shades, vmin=-_REACH, vmax=_REACH, **common)
@@ -229,10 +227,8 @@ def heat_map_card(samples: Samples, top: pd.DataFrame) -> Card:
     for name, tint in zip(key.names, key.colours, strict=True):
         axes.plot([], [], "s", color=tint, label=name)
     axes.set(ylim=(len(top) - 0.5, -1.8), xticks=[], xlabel="Samples, by outcome")
-    plots.fix_ticks(axes.yaxis, range(len(top)), names)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    axes.grid(False)
     _legend_above(axes, key)
     box = axes.get_position()
     scale = figure.add_axes((box.x1 - 0.15, 0.55 * box.y0, 0.15, 0.2 * box.y0))
@@ -264,6 +260,7 @@ def _legend_above(axes: Axes, key: ColourKey) -> None:
     lines = -(-len(key.names) // columns) * plots.most_lines(key.names)
     lines = min(lines, int(box.height * inches / 0.3))
     axes.set_position((box.x0, box.y0, box.width, box.height - 0.17 * (lines - 1) / inches))
+    axes.xaxis.set_label_coords(0.5, -0.3 / (axes.get_position().height * inches))
     place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1}
     tight: dict[str, Any] = {"columnspacing": 0.8, "handletextpad": 0.2, "handlelength": 1.2}
     axes.legend(ncols=columns, fontsize=8, frameon=False, **place, **tight)

@@ -363,6 +363,11 @@ class Classes(Outcome):
                 f"The positive class is '{self.classes[self.target]}'; the predictive values hold "
                 f"only where it is as common as here, {share:.0%}."
             )
+        else:
+            sentences.append(
+                "Calibration is that of each sample's likeliest class. With a positive class "
+                "(--positive), it is that one's, and there is a decision curve."
+            )
         if scored.calls is None:
             sentences.append("Each sample is called as its likeliest class.")
         elif scored.kind == base.HELD_OUT:
