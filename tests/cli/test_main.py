@@ -54,7 +54,7 @@ def test_the_estimator_predicts_without_lightning(fitted):
     code = (
         "import sys, pandas, rpvbnn\n"
         "rpvbnn.RPVBNNClassifier.load(sys.argv[1]).predict(pandas.read_csv(sys.argv[2]))\n"
-        "assert not {'pytorch_lightning', 'statsmodels'} & set(sys.modules)"
+        "assert 'pytorch_lightning' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, fitted.model, fitted.table], check=True)
 

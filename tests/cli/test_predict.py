@@ -1,5 +1,7 @@
 import io
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +45,26 @@ def test_the_columns_are_the_estimators_answers(rpvbnn, fitted, new):
     np.testing.assert_allclose(predicted.uncertainty, model.predict_uncertainty(new).total)
     sets = [list(model.classes_[kept]) for kept in model.predict_set(new, alpha=0.02)]
     assert list(predicted["set"].str.split("|")) == sets
+
+
+def test_says_when_the_lasso_does_clearly_better(rpvbnn, tumours):
+    tumours().to_csv("t.csv")
+    tumours(seed=1).to_csv("new.csv")
+    blind = ["--method=paper", "--set=averaging.max_dim=1", "--set=projection.families=[ternary]"]
+    rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m", *blind)
+    out = rpvbnn("predict", "m", "new.csv", "--label=diagnosis", "--out=p.csv").out
+    assert re.search(r"Lasso +AUC +1.000 +-0.\d+ \(-", out)
+    assert "A simpler model does clearly better here (lasso)" in Path("p-report.html").read_text()
+
+
+@pytest.mark.slow
+def test_only_a_validation_imports_the_libraries_of_reports(fitted, new):
+    code = (
+        "import sys, rpvbnn.cli\n"
+        "assert rpvbnn.cli.main(['predict', sys.argv[1], 'new.csv']) == 0\n"
+        "assert not {'statsmodels', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, fitted.model], check=True)
 
 
 def test_layout_changes_nothing(rpvbnn, fitted, new):

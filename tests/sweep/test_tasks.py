@@ -59,6 +59,7 @@ def test_a_sweep_trains_fused_averages_and_repeats(
     assert (summary["task"], summary["engine"], summary["majority_rate"]) == (task, "cpu", None)
     assert min(summary[part][score] for part in ("train", "val", "test", "held_out")) > 0.8
     assert not summary["warnings"]
+    assert list(load_model(run.folder / "model")[0].comparators) == ["lasso"]
     assert pd.read_csv(run.folder / "metrics.csv")[f"test_{score}"][0] == pytest.approx(
         summary["test"][score]
     )

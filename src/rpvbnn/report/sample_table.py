@@ -31,9 +31,8 @@ def sample_table(model: Ensemble, sets: Mapping[str, Dataset | None]) -> Card:
     rows = [[str(name), *cells] for name, cells in table.fillna("0").iterrows()]
     sentence = "Counts with their shares of the column, unless the line says otherwise."
     sentence += " Copies of a sample count as one subject." * ("copies" in model.findings.notes)
-    return Card(
-        "Table of the samples", sentence, grid=Grid(["", *columns], rows), wide=len(columns) > 2
-    )
+    grid = Grid(["", *columns], rows)
+    return Card("Table of the samples", sentence, grid=grid, wide=len(columns) > 2)
 
 
 def _columns(model: Ensemble, title: str, data: Dataset) -> dict[str, dict[str, str]]:
