@@ -36,6 +36,7 @@ _BOTTOM = 0.55
 _TOP = 0.35
 _LONGEST_LINE = 30  # of a user's text, in letters
 _MOST_LINES = 8
+_LONGEST_LABEL = 42  # of an axis, in letters; a longer one is set smaller
 _LETTERS_AN_INCH = 5.5  # of a plot's width, which leaves half of it to the data
 # Text stays text, for an editor to change. Without a date or a random id, a file can be repeated.
 _FILE_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "rpvbnn", "pdf.fonttype": 42}
@@ -159,8 +160,8 @@ def bars(axes: "Axes", x: Floats, ends: Floats, **style: Any) -> None:
 
 
 def label(axes: "Axes", x: str, y: str, title: str = "") -> None:
-    axes.set_xlabel(x)
-    axes.set_ylabel(y)
+    for axis, text in ((axes.xaxis, x), (axes.yaxis, y)):
+        axis.set_label_text(text, fontsize=10 if len(text) <= _LONGEST_LABEL else 7)
     # A given height spares matplotlib the search for one.
     axes.set_title(title, loc="left", y=1.0, fontsize=11, fontweight="bold")
 

@@ -226,11 +226,12 @@ def heat_map_card(samples: Samples, top: pd.DataFrame) -> Card:
     axes.imshow(key.colours[key.codes[order]][None], extent=strip, **common)
     for name, tint in zip(key.names, key.colours, strict=True):
         axes.plot([], [], "s", color=tint, label=name)
-    axes.set(ylim=(len(top) - 0.5, -1.8), xticks=[], xlabel="Samples, by outcome")
+    axes.set(ylim=(len(top) - 0.5, -1.8), xticks=[])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     _legend_above(axes, key)
     box = axes.get_position()
+    figure.text(box.x0, 0.55 * box.y0, "Samples, by outcome")
     scale = figure.add_axes((box.x1 - 0.15, 0.55 * box.y0, 0.15, 0.2 * box.y0))
     figure.colorbar(image, scale, orientation="horizontal", ticks=[-2, 0, 2])
     scale.tick_params(labelsize=8)

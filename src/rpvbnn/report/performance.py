@@ -148,7 +148,7 @@ def score_tiles(scored: Scored, table: pd.DataFrame) -> list[Tile]:
     tiles = []
     for name in scored.outcome.tiled:
         if name in table.index:
-            aside = f"{_interval(name, table)}\n95% interval, {scored.kind}"
+            aside = f"95% interval:\n{_interval(name, table)}\n{scored.kind}"
             tiles.append(Tile(score_title(name), format_score(name, table.estimate[name]), aside))
     return tiles
 
