@@ -1,5 +1,7 @@
 import io
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +45,26 @@ def test_the_columns_are_the_estimators_answers(rpvbnn, fitted, new):
     np.testing.assert_allclose(predicted.uncertainty, model.predict_uncertainty(new).total)
     sets = [list(model.classes_[kept]) for kept in model.predict_set(new, alpha=0.02)]
     assert list(predicted["set"].str.split("|")) == sets
+
+
+def test_says_when_the_lasso_does_clearly_better(rpvbnn, tumours):
+    tumours().to_csv("t.csv")
+    tumours(seed=1).to_csv("new.csv")
+    blind = ["--method=paper", "--set=averaging.max_dim=1", "--set=projection.families=[ternary]"]
+    rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m", *blind)
+    out = rpvbnn("predict", "m", "new.csv", "--label=diagnosis", "--out=p.csv").out
+    assert re.search(r"Lasso +AUC +1.000 +-0.\d+ \(-", out)
+    assert "A simpler model does clearly better here (lasso)" in Path("p-report.html").read_text()
+
+
+@pytest.mark.slow
+def test_only_a_validation_imports_the_libraries_of_reports(fitted, new):
+    code = (
+        "import sys, rpvbnn.cli\n"
+        "assert rpvbnn.cli.main(['predict', sys.argv[1], 'new.csv']) == 0\n"
+        "assert not {'statsmodels', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, fitted.model], check=True)
 
 
 def test_layout_changes_nothing(rpvbnn, fitted, new):
@@ -119,7 +141,7 @@ def test_a_validation_report_replaces_only_its_like(rpvbnn, refused, fitted, new
 def test_validation_on_labels_that_define_little(rpvbnn, fitted, new, labels):
     new.assign(diagnosis=labels).to_csv("new.csv")
     result = rpvbnn("predict", fitted.model, "new.csv", "--label=diagnosis", "--out=p.csv")
-    assert "AUC n/a" in result.out
+    assert re.search(r"\nAUC +n/a", result.out)
     assert "warning" not in result.err
     assert "better than chance" not in Path("p-report.html").read_text()
 
@@ -134,6 +156,7 @@ def test_a_model_of_format_1_predicts_and_reports(rpvbnn, method):
     assert result.status == 0, result.err
     released = pd.read_csv(folder / method / "predictions.csv").drop(columns="set")
     pd.testing.assert_frame_equal(pd.read_csv("p.csv")[released.columns], released, atol=1e-6)
+    assert "keeps no lasso" in result.out
     assert "Coverage by class" in Path("p-report.html").read_text()
 
 
@@ -142,7 +165,8 @@ def test_scores_the_labels_if_named(rpvbnn, fitted, new):
     labels = [None, "polyp", *predicted.prediction[2:].str.upper()]
     new.assign(diagnosis=labels).to_csv("new.csv")
     out = rpvbnn("predict", fitted.model, "new.csv", "--label=diagnosis", "--out=p/p.csv").out
-    assert f"19 labelled samples: accuracy {18 / 19:.1%}" in out
+    assert "19 labelled samples" in out
+    assert re.search(rf"\nAccuracy +{18 / 19:.1%}", out)
     assert "'polyp'" in out
     pd.testing.assert_frame_equal(pd.read_csv("p/p.csv"), predicted)
 
@@ -235,7 +259,7 @@ def test_a_marker_that_controls_lack_is_read_alike_by_fit_and_predict(
         )
     assert rpvbnn("fit", "t.csv", "--label=diagnosis", "--out=m").status == 0
     result = rpvbnn("predict", "m", "new.csv", "--label=diagnosis", "--out=p.csv")
-    assert "AUC 1.000" in result.out
+    assert re.search(r"\nAUC +1.000", result.out)
     assert "warning" not in result.err
     pd.read_csv("new.csv").drop(columns="TP53").to_csv("less.csv", index=False)
     assert rpvbnn("predict", "m", "less.csv").out.count("lacks the main features") == 60

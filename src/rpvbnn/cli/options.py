@@ -49,10 +49,15 @@ _LAYOUT_FLAGS = {
 _SIZE_FLAG = {
     "--max-size-mb MB": "refuse input that is larger, packed or unpacked (default: 2000)",
 }
-ACCELERATOR_FLAG = {"--accelerator auto|cpu|gpu": "auto (default) takes a GPU if there is one"}
+ACCELERATOR_FLAG = {"--accelerator auto|cpu|gpu": "auto (default) takes a GPU if the work is large"}
 PLOT_FLAGS = {
     "--plots DIR": "also save the report's plots in this folder",
     "--plot-format svg|pdf|png": "(default: svg)",
+}
+REQUEST_FLAGS = {
+    "--alpha ALPHA": "the share of samples whose set or interval may miss the truth (default: 0.1)",
+    "--at TIMES": "for survival, the times to give and score it at, as in 12,60 "
+    "(default: a typical event's)",
 }
 _FIT_FLAGS = {
     f"--method {'|'.join(METHODS)}": "guided (default): projections learnt from the data; "
@@ -62,7 +67,7 @@ _FIT_FLAGS = {
     "--class-weight balanced": "give rare classes the weight of common ones",
     f"--view {'|'.join(VIEWS)}": "use only this view of the values "
     "(default: those that suit them compete)",
-    "--covariates COLS": "columns that every member gets as they are, such as age,sex",
+    "--covariates COLS": "columns that the model always gets as they are, such as age,sex",
     "--panel SIZE": "choose so many features, and fit an equation of those alone; "
     "with 'auto', those that the data support",
     "--positive CLASS": "the class to detect (default: of two, the one that is no control)",

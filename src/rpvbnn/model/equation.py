@@ -58,6 +58,8 @@ class Equation:
     def predict(self, likelihood: Likelihood, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the predictive of scaled rows, and its total and aleatoric uncertainty."""
 
+        x = x.double()
+
         def predictive(coefficients: Floats) -> Tensor:
             own = torch.tensor(coefficients).to(x)
             return likelihood.predictive(likelihood.link(own[..., :1, :] + x @ own[..., 1:, :]))

@@ -19,6 +19,7 @@ from rpvbnn.model.findings import FALSE_DISCOVERIES, Findings
 from rpvbnn.model.fingerprints import Fingerprints
 from rpvbnn.model.members import Member, MemberResult
 from rpvbnn.model.profile import Profile
+from rpvbnn.model.samples import Training, characteristics, missing_cells, software
 from rpvbnn.model.unusual import Reference
 from rpvbnn.outcomes.base import Choices
 from rpvbnn.pipeline.block_scores import cross_validated
@@ -106,7 +107,26 @@ def fit_ensemble(problem: Problem, members: Sequence[Member], runner: Runner) ->
         models[part.block_set] = _with_aligned(part, own, average, runner)
         if part is not problem:
             part.tables.release()
-    return models[""] if "" in models else fuse(problem, models, held_out)
+    model = models[""] if "" in models else fuse(problem, models, held_out)
+    return replace(model, training=_training(problem, model))
+
+
+def _training(problem: Problem, model: Ensemble) -> Training:
+    labels, groups, inputs = problem.train.labels, problem.targets.groups, problem.inputs
+    missing = missing_cells(inputs, problem.encoded)
+    return Training(
+        rows=problem.rows,
+        groups=len(np.unique(groups)),
+        batches=0 if problem.batches is None else len(np.unique(problem.batches)),
+        outcomes=problem.outcome.describe(labels),
+        missing_cells=int(missing.sum()),
+        incomplete_rows=int(np.count_nonzero(missing)),
+        limit_cells=inputs.limit_cells,
+        class_weights=problem.weighs_classes,
+        software=software(),
+        method=" ".join(filter(None, method_of(problem.settings).describe(model.main))),
+        table=characteristics(problem.outcome, inputs, problem.encoded, labels, groups),
+    )
 
 
 def _train(
@@ -184,7 +204,7 @@ def _calibrated(problem: Problem, model: Ensemble) -> Ensemble:
         likelihood = likelihood.calibrated(predictive, labels)
     else:
         rows = rows if likelihood.needs_calibration else rows[:: 1 + len(rows) // _PROFILED_ROWS]
-        own = model.predict(Rows(x[rows]), "cpu")
+        own = model.predict(Rows(x[rows]))
         predictive = own.predictive
         likelihood = likelihood.calibrated_in_sample(predictive, own.epistemic, labels[rows])
     outputs, regressands = likelihood.location(predictive), likelihood.regressands(targets.labels)

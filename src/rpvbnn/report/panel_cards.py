@@ -1,6 +1,5 @@
 """What the report, the terminal and the Methods paragraph say of a panel and its equation."""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,9 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from rpvbnn.display.page import Card, Grid
-from rpvbnn.display.plots import BLUE, GREY, ORANGE, label, new_figure, plain, room_for
-from rpvbnn.io.names import examples
+from rpvbnn.display.page import Card, Grid, counted, listed, wrapped
+from rpvbnn.display.plots import BLUE, GREY, ORANGE, fix_ticks, label, named_rows, new_figure
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.model.equation_table import equation_table
 from rpvbnn.model.findings import FALSE_DISCOVERIES, PanelSearch
@@ -19,7 +17,6 @@ from rpvbnn.outcomes.scores import format_score, score_name
 
 _FEATURES_SHOWN = 40
 _RIVALS_SHOWN = 5
-_TEXT_WIDTH = 100
 _INTERVALS = (
     "The 95% intervals are for the coefficients that this panel would have in the whole "
     "population. They come from a fit without shrinkage, and were widened for the choice of the "
@@ -44,12 +41,12 @@ def terminal_text(model: Ensemble) -> str:
     """Say how large the panel is and what its model is, with any equation; "" without a panel."""
     if model.panel is None:
         return ""
-    sentences = [f"The panel has {_features(len(model.panel))}."]
+    sentences = [f"The panel has {counted(len(model.panel), 'feature')}."]
     if model.settings.preprocess.panel == "auto":
         aside = ", references aside," * bool(model.references)
         sentences.append(f"Its false discovery rate{aside} is at most {FALSE_DISCOVERIES:.0%}.")
     sentences += [_reference_sentence(model), _model_sentence(model)]
-    text = textwrap.fill(" ".join(filter(None, sentences)), _TEXT_WIDTH)
+    text = wrapped(" ".join(filter(None, sentences)))
     table = equation_table(model)
     return text if table is None else f"{text}\n\n{_equation_card(model, table).text()}"
 
@@ -64,7 +61,7 @@ def methods_sentences(model: Ensemble) -> list[str]:
     )
     if model.panel is None:
         return [f"A panel was sought, in which {bound}. None passed, so all features were kept."]
-    chosen = f"A panel of {_features(len(model.panel))} was chosen"
+    chosen = f"A panel of {counted(len(model.panel), 'feature')} was chosen"
     again = "The choice was repeated within each cross-validation fold."
     if search.rivals is None:  # its model is the networks, in a view that has no equation
         return [f"{chosen} by a sparse linear regression.", again]
@@ -74,18 +71,18 @@ def methods_sentences(model: Ensemble) -> list[str]:
     ]
     chosen += " by the largest coefficients of an elastic net"
     chosen += f", after adjustment for {' and '.join(adjusted)}" * bool(adjusted)
-    sentences = [f"{chosen}.", _reference_sentence(model)]
-    if model.settings.preprocess.panel == "auto":
-        sentences.append(f"The BIC set its size, and {bound}.")
-    sentences += [again, _model_sentence(model)]
+    logged = model.panel_values is not None and model.panel_values.pseudocounts.any()
+    sentences = [
+        f"{chosen}.",
+        f"The BIC set its size, and {bound}." * (model.settings.preprocess.panel == "auto"),
+        again,
+        "Counts and skewed values entered as binary logarithms, with a pseudocount." * bool(logged),
+        _reference_sentence(model),
+        _model_sentence(model),
+    ]
     if model.equation is not None:
-        logged = model.panel_values is not None and model.panel_values.pseudocounts.any()
-        clip = model.settings.preprocess.clip
         sentences += [
-            "Skewed values entered as binary logarithms, with a pseudocount." * bool(logged),
-            f"Values were clipped at {clip:g} standard deviations." if clip else "",
-            "A missing value took the training mean.",
-            f"The model had {model.outcome.likelihood_name} and a ridge penalty, which was weaker "
+            f"It is a {model.outcome.linear_model_name} model with a ridge penalty, which was weaker "
             "for the features with the larger coefficients in the elastic net. Cross-validation "
             f"chose its typical prior standard deviation ({model.equation.shrinkage[0]:.2g} for a "
             f"standardised feature), and a factor of {model.equation.shrinkage[1]:.2g} on the fit.",
@@ -96,17 +93,13 @@ def methods_sentences(model: Ensemble) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
-def _features(count: int) -> str:
-    return f"{count} feature{'s' * (count != 1)}"
-
-
 def _reference_sentence(model: Ensemble) -> str:
     if not (references := model.references):
         return ""
     within = ", within its block," * bool(model.inputs.blocks)
     return (
         f"So that depth or dilution does not matter, a value is divided{within} by a reference R "
-        f"from the panel: {'the sum of ' * (len(references) > 1)}{examples(references, 12)}."
+        f"from the panel: {'the sum of ' * (len(references) > 1)}{listed(references)}."
     )
 
 
@@ -183,15 +176,12 @@ def _equation_card(model: Ensemble, table: pd.DataFrame) -> Card:
 def _coefficient_plot(model: Ensemble, table: pd.DataFrame) -> Card:
     """Draw the coefficients for one standard deviation, so that they share an axis."""
     terms = _terms(table).query("term != 'intercept'").head(_FEATURES_SHOWN)
-    names = [plain(name) for name in terms["name"]]
+    names = terms["name"].tolist()
     ends = terms[["low", "coefficient", "high"]].mul(terms["deviation"], axis=0).to_numpy().T
-    figure, (axes,) = new_figure(height=max(2.0, 1 + 0.2 * len(names)), left=room_for(names))
+    figure, axes = named_rows(names)
     axes.axvline(0, color=GREY, ls="--", lw=1)
     axes.hlines(range(len(names)), ends[0], ends[2], color=BLUE, lw=1.5)
     axes.plot(ends[1], range(len(names)), "o", color=BLUE, ms=5)
-    axes.set_yticks(range(len(names)), names)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.grid(False)
     label(axes, "Coefficient for one standard deviation", "")
     sentence = f"The change in {model.outcome.equation_form().meaning}. {_INTERVALS}"
     return Card("Coefficients", sentence, figure, badge="training rows")
@@ -203,7 +193,7 @@ def _score_against_size(search: PanelSearch, size: int, score: str) -> Card:
     axes.axvline(size, color=ORANGE, lw=1.3, zorder=1)
     axes.set_xscale("log")
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xticks(search.sizes, [str(count) for count in search.sizes])
+    fix_ticks(axes.xaxis, search.sizes, [str(count) for count in search.sizes])
     label(axes, "Features in the panel", f"Held-out {score_name(score)}")
     sentence = (
         "The score of a quick ridge model on panels that each fold chose for itself; the line "
@@ -217,14 +207,12 @@ def _times_chosen(chosen: pd.Series, panel: Sequence[str]) -> Card:
     kept = chosen.index.isin(panel)
     rivals = chosen[~kept & (chosen > 0)].head(_RIVALS_SHOWN)
     ours = chosen[kept].head(_FEATURES_SHOWN)
-    names = [plain(name) for name in (*ours.index, *rivals.index)]
-    figure, (axes,) = new_figure(height=max(2.0, 1 + 0.17 * len(names)), left=room_for(names))
+    names = [*ours.index, *rivals.index]
+    figure, axes = named_rows(names)
     tints = [BLUE] * len(ours) + [GREY] * len(rivals)
     axes.hlines(range(len(names)), 0, [*ours, *rivals], colors=tints, lw=8)
-    axes.set_yticks(range(len(names)), names)
-    axes.set(xlim=(0, 1.05), ylim=(len(names) - 0.4, -0.6))
+    axes.set_xlim(0, 1.05)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(False)
     label(axes, "Folds that chose it", "")
     sentence = (
         "The share of the folds whose own panel held each feature; grey ones are not in this "
