@@ -195,6 +195,7 @@ def test_refuses_a_label_that_is_no_class(refused, tumours, values, message):
         ("--plots=t.csv", "is a file"),
         ("--plots=m/model.json", "needed for the model"),
         ("--panel=0", "1 or more"),
+        ("--panel=auto --method=paper", "use method guided"),
         ("--panel=16", "more than the 15 features"),
         ("--panel=2 --set=preprocess.panel=3", "Give only one"),
         ("--view=log", "not negative"),

@@ -314,3 +314,16 @@ def test_a_large_module_lets_no_lucky_feature_into_an_auto_panel(kind):
         chosen = panel("auto", kind).fit(x, outcome(kind, 1.5 * shared, rng)).panel_
         shares.append(np.mean(np.array(chosen) >= 400))
     assert np.mean(shares) <= FALSE_DISCOVERIES
+
+
+def test_an_unadjusted_panel_is_the_start_of_a_lasso_path():
+    """The members of a version 2 sweep were trained on such panels."""
+    from sklearn.linear_model import lars_path
+
+    rng = np.random.default_rng(0)
+    x = stats.zscore(rng.uniform(size=(80, 30)))
+    y = x[:, :6].sum(1) + rng.normal(size=80)
+    settings = LEAST | {"preprocess.panel_adjusted": False, "preprocess.outcome_view": "raw"}
+    model = panel(4, RPVBNNRegressor).set_params(settings=settings).fit(x, y)
+    assert model.panel_ == list(lars_path(x, y - y.mean(), max_iter=4)[1])
+    assert model.equation_ is None

@@ -82,8 +82,8 @@ def methods_sentences(model: Ensemble) -> list[str]:
     ]
     if model.equation is not None:
         sentences += [
-            f"It is a {model.outcome.linear_model_name} model with a ridge penalty, which was weaker "
-            "for the features with the larger coefficients in the elastic net. Cross-validation "
+            f"It is a {model.outcome.linear_model_name} model with a ridge penalty, which was "
+            "weaker for features with larger coefficients in the elastic net. Cross-validation "
             f"chose its typical prior standard deviation ({model.equation.shrinkage[0]:.2g} for a "
             f"standardised feature), and a factor of {model.equation.shrinkage[1]:.2g} on the fit.",
             "Each batch had its own intercept, and the equation is that of an average batch."
@@ -114,8 +114,8 @@ def _model_sentence(model: Ensemble) -> str:
             f"whose held-out {score_name(name)} was {linear}."
         )
     return (
-        "Its model is one linear equation, as networks did not do clearly better: their held-out "
-        f"{score_name(name)} was {networks}."
+        "Its model is one linear equation, as neural networks on the panel did not do clearly "
+        f"better: their held-out {score_name(name)} was {networks}."
     )
 
 
