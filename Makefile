@@ -3,14 +3,17 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 # One thread a test process: the processes already fill the cores. Bytecode is kept, as
 # tests start many commands.
-PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The folder that holds the real data sets; see docs/reproduction.md.
 DATA ?= data
 # Further arguments for the command that a target runs.
 ARGS ?=
+# The folder for the environments of test-newest and test-oldest, which take about 6 GB each.
+ENVS ?= build/envs
+UV := $(ENVS)/uv/bin/uv
 
-.PHONY: help setup run lint test test-all bench bench-accuracy gpu-check reproduce reproduce-quick docs
+.PHONY: help setup run lint test test-all test-newest test-oldest bench bench-accuracy gpu-check reproduce reproduce-quick docs
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -32,8 +35,19 @@ docs: .venv/.dev  ## Build the manual and the API reference into build/site
 test: lint docs  ## Lint, build the docs, and run the quick tests
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-all: .venv/.all lint docs  ## Also every launcher, kills, and installs from a wheel and from git
+test-all: .venv/.all lint docs test-newest test-oldest  ## Also the slow tests, and the two runs below
 	$(PYTEST) $(ARGS)
+
+test-newest: $(ENVS)/newest  ## Run the quick tests on Python 3.13 with the newest libraries allowed
+test-oldest: $(ENVS)/oldest  ## The same on Python 3.11 with the oldest
+test-newest test-oldest: BIN = $(ENVS)/$*/bin
+# The extra `survival` is left out of the newest, as it holds scikit-learn back.
+test-newest: RELEASES = --resolution highest --editable '.[$(TESTED)]'
+test-oldest: RELEASES = --resolution lowest-direct --editable '.[$(TESTED),survival]'
+# Each has a cache of its own, as one release of Numba discards another's kernels.
+test-newest test-oldest: test-%:
+	$(UV) pip install --quiet --python $(BIN)/python --exact --upgrade $(RELEASES)
+	NUMBA_CACHE_DIR=$(abspath $(ENVS))/$*/kernels $(PYTEST) -m 'not slow' $(ARGS)
 
 bench: .venv/.bench  ## Time the engine against its peers
 	$(BIN)/python -m benchmarks.speed $(ARGS)
@@ -60,10 +74,20 @@ $(BIN)/python:
 	$(BIN)/python -c "import rpvbnn; rpvbnn.RPVBNNClassifier(max_epochs=1).fit([[0], [1]], [0, 1])"
 	@touch $@
 
-TESTED := dev,docs,joblib,slurm,tensorboard,optuna,anndata,mudata,biom,r,survival
-.venv/.dev: EXTRAS := $(TESTED)
-.venv/.all: EXTRAS := $(TESTED),ray,bench
+TESTED := dev,joblib,slurm,tensorboard,optuna,anndata,mudata,biom,r
+.venv/.dev: EXTRAS := $(TESTED),survival,docs
+.venv/.all: EXTRAS := $(TESTED),survival,docs,ray,bench
 .venv/.bench: EXTRAS := bench,survival
 .venv/.dev .venv/.all .venv/.bench: .venv/.base
 	$(INSTALL) '.[$(EXTRAS)]'
 	@touch $@
+
+$(UV):
+	$(PYTHON) -m venv $(ENVS)/uv
+	$(ENVS)/uv/bin/python -m pip install --quiet uv
+
+# uv fetches a Python that it cannot find, and pyenv shows only the one that it is asked for.
+$(ENVS)/newest: VERSION := 3.13
+$(ENVS)/oldest: VERSION := 3.11
+$(ENVS)/newest $(ENVS)/oldest: | $(UV)
+	PYENV_VERSION=$(VERSION) $(UV) venv --quiet --python $(VERSION) $@

@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LassoCV
 from sklearn.utils.estimator_checks import check_estimator, parametrize_with_checks
-from sksurv.linear_model import CoxPHSurvivalAnalysis
-from sksurv.nonparametric import kaplan_meier_estimator
-from sksurv.util import Surv
 
 from rpvbnn import InputError, RPVBNNClassifier, RPVBNNRegressor, RPVBNNSurvival
 from tests.estimators.conftest import linear, small
@@ -21,7 +18,9 @@ def number(signal, rng):
 
 def survival(signal, rng):
     time, end = rng.exponential(np.exp(-signal)), rng.exponential(4, len(signal))
-    return Surv.from_arrays(time <= end, np.ceil(100 * np.minimum(time, end)))
+    return np.rec.fromarrays(
+        [time <= end, np.ceil(100 * np.minimum(time, end))], names=["event", "time"]
+    )
 
 
 OUTCOMES = {RPVBNNRegressor: number, RPVBNNSurvival: survival}
@@ -85,7 +84,10 @@ def test_a_nonlinear_outcome_in_four_of_200_features(kind):
     x = rng.normal(size=(2000, 200))
     y = OUTCOMES[kind](x[:, 0] + x[:, 1] ** 2 + 2 * np.sin(x[:, 2] * x[:, 3]), rng)
     model = kind(random_state=0).fit(x[:1000], y[:1000])
-    peer = LassoCV() if kind is RPVBNNRegressor else CoxPHSurvivalAnalysis(alpha=100)
+    if kind is RPVBNNRegressor:
+        peer = LassoCV()
+    else:
+        peer = pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis(alpha=100)
     peer.fit(x[:1000], y[:1000])
     assert model.score(x[1000:], y[1000:]) > peer.score(x[1000:], y[1000:]) + 0.1
     assert set(np.argsort(-model.feature_importances_)[:4]) == {0, 1, 2, 3}
@@ -111,12 +113,13 @@ def test_the_outcomes_units_change_only_the_predictions_units(fitted):
 
 
 def test_the_risk_groups_curves_are_those_observed(fitted):
+    peers = pytest.importorskip("sksurv.nonparametric")
     model, y = fitted[RPVBNNSurvival], NEW_Y[RPVBNNSurvival]
     groups, curves = model.predict_risk_group(NEW), model.predict_survival(NEW)
     assert (np.diff(curves) <= 0).all()
     predicted = []
     for group in ("low", "middle", "high"):
-        times, alive = kaplan_meier_estimator(
+        times, alive = peers.kaplan_meier_estimator(
             y["event"][groups == group], y["time"][groups == group]
         )
         predicted.append(model.predict_survival(NEW[groups == group], [60]).mean())

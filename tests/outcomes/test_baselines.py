@@ -41,8 +41,7 @@ def test_ridge_in_the_span_of_the_rows_is_ridge(monkeypatch):
 
 
 def test_ridge_cox_on_the_encoded_clock_is_ridge_cox_on_the_times(monkeypatch):
-    from sksurv.linear_model import CoxPHSurvivalAnalysis
-
+    peers = pytest.importorskip("sksurv.linear_model")
     data = driven_by_one_feature("survival", 40, 0)
     x = np.c_[data.features, np.random.default_rng(1).normal(size=(40, 60))]
     x -= x.mean(0)
@@ -51,5 +50,5 @@ def test_ridge_cox_on_the_encoded_clock_is_ridge_cox_on_the_times(monkeypatch):
     weights = np.ones(40, np.float32)
     coded = likelihood.encode(data.labels)
     targets = Targets(likelihood, coded, weights, data.folds(3, 0), np.arange(40))
-    expected = CoxPHSurvivalAnalysis(alpha=20).fit(x, data.labels).predict(x)
+    expected = peers.CoxPHSurvivalAnalysis(alpha=20).fit(x, data.labels).predict(x)
     np.testing.assert_allclose(survival.ridge(x, targets, 0)(x), expected, atol=0.02)

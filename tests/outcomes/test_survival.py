@@ -3,9 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from sksurv.linear_model.coxph import BreslowEstimator, CoxPHOptimizer
-from sksurv.metrics import concordance_index_censored
-from sksurv.nonparametric import nelson_aalen_estimator
 
 from rpvbnn.outcomes.base import Choices
 from rpvbnn.outcomes.survival.outcome import SurvivalTimes, concordance, records
@@ -20,16 +17,18 @@ LIKELIHOOD = OUTCOME.likelihood
 
 
 def test_concordance():
+    metrics = pytest.importorskip("sksurv.metrics")
     assert len(set(TIME)) < 30
     assert concordance(RISK, LABELS) == pytest.approx(
-        concordance_index_censored(EVENT, TIME, RISK)[0]
+        metrics.concordance_index_censored(EVENT, TIME, RISK)[0]
     )
 
 
 def test_the_partial_likelihood_is_breslows():
-    wanted = CoxPHOptimizer(RISK[:, None], EVENT, TIME, np.zeros(1), "breslow").nlog_likelihood(
-        np.ones(1)
-    )
+    coxph = pytest.importorskip("sksurv.linear_model.coxph")
+    wanted = coxph.CoxPHOptimizer(
+        RISK[:, None], EVENT, TIME, np.zeros(1), "breslow"
+    ).nlog_likelihood(np.ones(1))
     targets = torch.tensor(LIKELIHOOD.encode(LABELS))
     got = -LIKELIHOOD.log_score(torch.tensor(PREDICTIVE), targets).mean()
     assert float(got) == pytest.approx(wanted)
@@ -37,7 +36,7 @@ def test_the_partial_likelihood_is_breslows():
 
 
 def test_the_clock_is_nelson_aalens():
-    times, hazard = nelson_aalen_estimator(EVENT, TIME)
+    times, hazard = pytest.importorskip("sksurv.nonparametric").nelson_aalen_estimator(EVENT, TIME)
     wanted = hazard[np.searchsorted(times, TIME)]
     np.testing.assert_allclose(LIKELIHOOD.encode(LABELS)[:, 1], wanted, rtol=1e-6)
 
@@ -52,7 +51,8 @@ def test_at_no_risk_the_training_terms_have_the_slopes_of_the_partial_likelihood
 
 
 def test_curves_are_breslows_and_end_with_the_follow_up():
-    curves = BreslowEstimator().fit(RISK, EVENT, TIME).get_survival_function(RISK[:3])
+    coxph = pytest.importorskip("sksurv.linear_model.coxph")
+    curves = coxph.BreslowEstimator().fit(RISK, EVENT, TIME).get_survival_function(RISK[:3])
     times = np.array([1, 2.5, 7, TIME.max()])
     got = LIKELIHOOD.calibrated(PREDICTIVE, LABELS).survival(RISK[:3], [*times, TIME.max() + 1])
     np.testing.assert_allclose(got[:, :-1], [curve(times) for curve in curves])

@@ -24,7 +24,7 @@ _LASSO_CS = np.geomspace(1, 1e3, 8)
 _TUNING_ROWS = 5000
 _WORKING_SET = 200
 # scikit-learn 1.8 replaced `penalty` by `l1_ratio`.
-_L1: dict[str, Any] = {"penalty": "l1"} if LogisticRegression().penalty == "l2" else {"l1_ratio": 1}
+_L1: dict[str, Any] = {"l1_ratio": 1} if LogisticRegression().l1_ratio == 0 else {"penalty": "l1"}
 _OPENMP = ThreadpoolController().select(user_api="openmp")
 _THREADED_CELLS = 5_000_000
 
