@@ -49,8 +49,8 @@ test-newest test-oldest: test-%:
 	$(UV) pip install --quiet --python $(BIN)/python --exact --upgrade $(RELEASES)
 	NUMBA_CACHE_DIR=$(abspath $(ENVS))/$*/kernels $(PYTEST) -m 'not slow' $(ARGS)
 
-bench: .venv/.bench  ## Time the engine against its peers
-	$(BIN)/python -m benchmarks.speed $(ARGS)
+bench: .venv/.bench  ## Time the engine against its peers, and the commands against the latest release
+	$(BIN)/python -m benchmarks.speed $(addprefix --data ,$(wildcard $(DATA))) $(ARGS)
 
 bench-accuracy: .venv/.bench  ## Score the guided and evidence methods against their peers
 	$(BIN)/python -m benchmarks.accuracy --data $(DATA) $(ARGS)

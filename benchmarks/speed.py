@@ -17,17 +17,17 @@ from rpvbnn.errors import InputError
 PARTS = {
     "steps": "one CPU step of 99 members, beside the baselines and the floor",
     "startup": "rpvbnn --help",
-    "sweep": "the README's sweep as a whole command, beside the latest release",
-    "ways": "its first stage fused, as an autograd stack, and in a Trainer a member",
+    "release": "a warm fit, the README's sweep, fit and predict, as ratios to the latest release",
+    "ways": "the sweep's first stage fused, as an autograd stack, and in a Trainer a member",
     "extensions": "the README's sweep with clipping, early stopping, a network and a loss",
-    "guided": "its fit and prediction and, with --data, its commands, beside the latest release",
+    "guided": "a warm guided fit, beside its peers",
     "large": "the guided method on sparse, long and very wide tables",
     "wide": "time and memory of 256 members on a 200 x 200,000 table",
     "scaling": "the cost of ten times the rows, features or members",
     "mnist": "the memory of both stages on MNIST (needs --data)",
     "gpu": "the README's sweep on a GPU and, with --data, MNIST's second stage",
 }
-DEFAULT = ("steps", "startup", "sweep", "ways", "extensions", "guided", "gpu")
+DEFAULT = ("steps", "startup", "release", "ways", "extensions", "guided", "gpu")
 
 
 def main() -> None:

@@ -16,11 +16,12 @@ from tests.tables import blobs, driven_by_one_feature
 @pytest.mark.slow
 def test_the_speed_benchmark_still_fits_the_code():
     command = [sys.executable, "-m", "benchmarks.speed", "--quick"]
-    command += ["steps", "wide", "ways", "extensions"]
+    command += ["steps", "wide", "ways", "extensions", "guided"]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
     assert "| rpvbnn |" in printed
     assert "| A Trainer each" in printed
     assert "| A subclass" in printed
+    assert "| `RPVBNNSurvival` |" in printed
     assert "| 200 × 2,000 | 4 |" in printed
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.scoring import sets, studies
 from benchmarks.scoring.trials import Record, Trials
-from rpvbnn.data.modules import load_data
+from rpvbnn.data.loading import load_data
 from rpvbnn.errors import AbsentDataError
 from rpvbnn.sweep.config import compose_config
 

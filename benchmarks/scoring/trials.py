@@ -15,7 +15,7 @@ from rpvbnn import __version__
 from rpvbnn.arrays import Labels, numbered
 from rpvbnn.atomic import write_file
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.data.modules import load_data
+from rpvbnn.data.loading import load_data
 from rpvbnn.data.splits import Source, Splits
 from rpvbnn.evaluation.contenders import Result, run_contender
 from rpvbnn.model.ensemble import Ensemble

@@ -1,4 +1,4 @@
-"""A script: times warm fits with whichever rpvbnn it finds, and prints the seconds as JSON."""
+"""A script: times warm fits with whichever rpvbnn it finds, and writes the seconds as JSON."""
 
 import json
 import sys
@@ -25,7 +25,7 @@ def seconds(work: Callable[[], object], rounds: int) -> float:
     return median(times[1:])
 
 
-def main(features: int, new_rows: int, rounds: int) -> dict[str, float]:
+def main(names: list[str], features: int, new_rows: int, rounds: int) -> dict[str, float]:
     rng = np.random.default_rng(0)
     classes = np.arange(100 + new_rows) % 2
     logs = rng.normal(rng.normal(1, 2, features), 1, (len(classes), features))
@@ -46,10 +46,10 @@ def main(features: int, new_rows: int, rounds: int) -> dict[str, float]:
         "lasso": lambda: LogisticRegressionCV(l1_ratios=[1], solver="liblinear").fit(z, y),
         "forest": lambda: RandomForestClassifier(300, n_jobs=-1).fit(z, y),
     }
-    found = {name: seconds(one, rounds) for name, one in work.items()}
+    found = {name: seconds(work[name], rounds) for name in names}
     return found | {"views": model.members_.view.nunique()}
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    Path(sys.argv[1]).write_text(json.dumps(main(*map(int, sys.argv[2:]))))
+    Path(sys.argv[1]).write_text(json.dumps(main(**json.loads(sys.argv[2]))))

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from rpvbnn import imports
 from rpvbnn.errors import InputError
 from rpvbnn.namespaces import native, native_name
 
@@ -23,6 +24,8 @@ def locate(key: str, target: Any) -> Callable[..., Any]:
     """Import the class or function that the setting `key` names."""
     if target is None:
         raise InputError(f"{key} needs a class: set {key}.{TARGET} to its dotted name.")
+    if isinstance(target, str) and not target.startswith("rpvbnn."):
+        imports.stop_postponing()
     try:
         found = pkgutil.resolve_name(native_name(target)) if isinstance(target, str) else target
     except Exception as error:  # a module of the user's may raise anything
@@ -42,6 +45,7 @@ def factory(key: str, spec: Mapping[str, Any]) -> partial[Any]:
     if any(isinstance(value, Mapping | list | tuple) for value in arguments.values()):
         from hydra.utils import instantiate
 
+        imports.stop_postponing()
         with blaming(key):
             arguments = instantiate(_with_numbers_as_keys(arguments), _convert_="all")
     arguments = {name: value for name, value in arguments.items() if name not in _HYDRA_KEYS}

@@ -11,11 +11,15 @@ from rpvbnn import __version__
 from rpvbnn.cli import main, options
 from rpvbnn.data.views import VIEWS
 
+LIGHTNING = {"pytorch_lightning", "torchmetrics", "torchvision", "torch._dynamo", "torch._decomp"}
 
-def imported_by(*arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "rpvbnn", *map(str, arguments)]
+
+def imported_by(*arguments, prefix=()):
+    command = [*prefix, sys.executable, "-X", "importtime", "-m", "rpvbnn", *map(str, arguments)]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
-    return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+    # A package that `import_module` imports is not listed itself.
+    names = [line.rpartition("|")[2].strip().split(".") for line in lines]
+    return {".".join(name[:depth]) for name in names for depth in (1, 2)}
 
 
 def test_help_imports_nothing_heavy():
@@ -30,19 +34,55 @@ def test_example_does_not_import_torch():
     assert "torch" not in modules
 
 
+def test_predict_imports_only_what_a_prediction_needs(fitted):
+    modules = imported_by("predict", fitted.model, fitted.table, "--label=diagnosis")
+    assert {"torch", "scipy.special"} <= modules
+    unused = {"matplotlib", "jinja2", "hydra", "numba", "sklearn", "statsmodels"}
+    assert not modules & {*LIGHTNING, *unused, "scipy.stats", "scipy.optimize"}
+
+
 @pytest.mark.slow
-def test_predict_imports_neither_lightning_nor_plots(fitted):
-    modules = imported_by("predict", fitted.model, fitted.table)
-    assert "torch" in modules
-    assert not modules & {"pytorch_lightning", "matplotlib", "hydra"}
+def test_scores_without_a_report_draw_nothing(fitted, tumours):
+    tumours(seed=1).to_csv("new.csv")
+    modules = imported_by("predict", fitted.model, "new.csv", "--label=diagnosis")
+    assert "rpvbnn.report" in modules
+    assert not modules & {*LIGHTNING, "matplotlib"}
 
 
 @pytest.mark.slow
 def test_fit_does_not_import_lightning(fitted):
-    small = ["--set=trainer.max_epochs=1", "--set=projection.families=[principal]"]
-    modules = imported_by("fit", fitted.table, "--label=diagnosis", "--out=m", *small)
+    modules = imported_by(
+        "fit", fitted.table, "--label=diagnosis", "--out=m", "--set=trainer.max_epochs=1"
+    )
     assert "matplotlib" in modules
-    assert not modules & {"pytorch_lightning", "hydra", "wandb"}
+    assert not modules & {*LIGHTNING, "hydra", "wandb"}
+
+
+@pytest.mark.slow
+def test_a_sweep_on_a_fused_engine_does_not_import_lightning(can_isolate):
+    offline = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"] * can_isolate
+    sweep = ["-m", "projection.dim=2,3", "trainer.max_epochs=1", "trainer.accelerator=cpu"]
+    modules = imported_by("train", *sweep, prefix=offline)
+    assert "wandb" in modules
+    assert not modules & LIGHTNING
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict {model} {table} --trust own.Part",
+        "train projection.dim=2 trainer.max_epochs=1 logger=none "
+        "+hydra.callbacks.a._target_=own.Part",
+    ],
+)
+def test_a_file_that_a_users_code_left_open_is_flushed(command, fitted):
+    code = "from hydra.experimental.callback import Callback\nclass Part(Callback): ...\n"
+    Path("own.py").write_text(
+        code + "import sys\nsys.log = open('log', 'w')\nsys.log.write('kept')"
+    )
+    imported_by(*command.format(**vars(fitted)).split())
+    assert Path("log").read_text() == "kept"
 
 
 def test_the_view_flag_offers_every_view():

@@ -11,7 +11,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from rpvbnn import InputError
-from rpvbnn.data.modules import load_data
+from rpvbnn.data.loading import load_data
 from tests.loaders import FORMS, LOADERS, ROWS, Noisy, X, Y, rows
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rpvbnn.data.modules import load_data
+from rpvbnn.data.loading import load_data
 from rpvbnn.data.splits import Source, Splits
 from rpvbnn.errors import InputError
 from rpvbnn.sweep.commands import average_folders

@@ -225,6 +225,8 @@ def test_a_logger_gets_its_arguments():
     lightnings = "+logger._target_=pytorch_lightning.loggers.WandbLogger"
     spec = chosen(lightnings, "+logger.version=abc", "logger.tags=one")
     assert (spec["id"], spec["tags"]) == ("abc", ["one"])
+    # The arguments of Lightning's logger need that logger.
+    assert chosen("+logger.wandb.prefix=a")["_target_"] is spec["_target_"]
     # A key is handed on even if it has the name and the default of one of W&B's.
     own = ("logger=none", "+logger._target_=pytorch_lightning.loggers.logger.DummyLogger")
     with pytest.raises(InputError, match="'mode'"):

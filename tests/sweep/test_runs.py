@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binomtest
 
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.data.modules import load_data
+from rpvbnn.data.loading import load_data
 from rpvbnn.model.storage import load_model
 from rpvbnn.pipeline.fit import fit_in_memory, prepare
 from rpvbnn.sweep import driver

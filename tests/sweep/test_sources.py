@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rpvbnn.data.modules import load_data
+from rpvbnn.data.loading import load_data
 from rpvbnn.errors import AbsentDataError, InputError
 
 

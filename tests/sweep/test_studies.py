@@ -10,7 +10,7 @@ import pytest
 from rpvbnn import InputError
 from rpvbnn.cli import main
 from rpvbnn.data.dataset import Dataset
-from rpvbnn.data.modules import load_data
+from rpvbnn.data.loading import load_data
 from rpvbnn.model.storage import load_model
 from rpvbnn.report.study_page import study_report
 

@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from rpvbnn import RPVBNNClassifier, RPVBNNRegressor, RPVBNNSurvival
 from rpvbnn.cli import main
-from rpvbnn.data.modules import TableData, load_data
+from rpvbnn.data.loading import load_data
+from rpvbnn.data.modules import TableData
 from rpvbnn.errors import InputError
 from rpvbnn.model.storage import load_model
 from rpvbnn.pipeline.fit import fit_in_memory, prepare

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rpvbnn import signals
+from rpvbnn import imports, signals
 from rpvbnn.atomic import naming
 from rpvbnn.cli import average, evaluate, example, fit, inspect, predict, rerun
 from rpvbnn.cli.outputs import STDOUT
@@ -41,10 +41,25 @@ def program(*command: str) -> None:
     """Run a command as the whole of this process, and exit with its status."""
     # Garbage collection over the imports' many objects would cost seconds, and again at exit.
     gc.set_threshold(50_000, 100)
-    atexit.register(gc.freeze)
+    ended: list[int] = []
+    atexit.register(_leave, ended)  # before the libraries' handlers, so that it runs after them
+    imports.postpone()
     # A kernel's thread would wait 5 ms for the GIL after each call while a logger is at work.
     sys.setswitchinterval(2e-4)
-    sys.exit(main([*command, *sys.argv[1:]]))
+    ended.append(main([*command, *sys.argv[1:]]))
+    sys.exit(ended[0])
+
+
+def _leave(ended: list[int]) -> None:
+    """Spare a command that succeeded the taking apart of its libraries, which is slow.
+
+    Not if it ran a user's code, whose open files only that would flush.
+    """
+    gc.freeze()
+    if ended == [0] and imports.postponing():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
 
 def main(argv: Sequence[str]) -> int:

@@ -10,6 +10,7 @@ from rpvbnn.atomic import naming, write_files
 from rpvbnn.cli import files, options
 from rpvbnn.cli.outputs import OVERWRITE_FLAG, STDOUT, Outputs
 from rpvbnn.errors import InputError
+from rpvbnn.imports import uncollected
 
 if TYPE_CHECKING:
     from rpvbnn.model.ensemble import Ensemble
@@ -50,13 +51,14 @@ def run(args: argparse.Namespace) -> None:
     outputs = Outputs(_inputs(args), args.overwrite)
     paths = _destinations(args, outputs)
 
-    import numpy as np
+    with uncollected():
+        import numpy as np
 
-    from rpvbnn.cli.new_samples import read_new_samples
-    from rpvbnn.display.page import to_csv
-    from rpvbnn.model.storage import load_model
-    from rpvbnn.model.tables import explanation_table
-    from rpvbnn.outcomes.base import Request
+        from rpvbnn.cli.new_samples import read_new_samples
+        from rpvbnn.display.page import to_csv
+        from rpvbnn.model.storage import load_model
+        from rpvbnn.model.tables import explanation_table
+        from rpvbnn.outcomes.base import Request
 
     model, metadata = load_model(args.model, args.trust)
     request = Request(args.alpha, args.at)
@@ -86,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
     if args.explain:
         contents[paths["--explain"]] = to_csv(explanation_table(model, rows, prediction, names))
         said.append(f"Explanations: {args.explain}")
-    if new.labelled is not None:
+    if new.labelled is not None and (scored.any() or "--report" in paths):
         from rpvbnn.report.validation_page import Validation, unscored_page
 
         title = f"Validation on {files.title(args)}"
@@ -95,8 +97,9 @@ def run(args: argparse.Namespace) -> None:
         if scored.any():
             unseen = new.labelled.take(np.flatnonzero(scored[new.known]))
             found = Validation(model, prediction.take(scored), request, unseen, reasons[scored])
-            page = found.page(title, new.notes, alerts)
-            contents |= outputs.plots(args.plots, args.plot_format, page)
+            if args.plots or "--report" in paths:
+                page = found.page(title, new.notes, alerts)
+                contents |= outputs.plots(args.plots, args.plot_format, page)
             said += [found.text(), *[f"Plots: {args.plots}"] * bool(args.plots)]
         if "--report" in paths:
             contents[paths["--report"]] = page.html()

@@ -266,7 +266,8 @@ def _count_limits(
     marked: pd.DataFrame, plain: pd.DataFrame, limits: pd.Series, mark: bool, notes: Notes
 ) -> tuple[pd.DataFrame, int]:
     """Return the columns of `plain`, with their limits if `mark`, and the count of those cells."""
-    if not len(limits := limits[(limits > 0) & limits.index.isin(plain.columns)]):
+    limits = limits[limits > 0]
+    if not len(limits := limits[[name in plain.columns for name in limits.index]]):
         return plain, 0
     notes.append(
         f"Cells read as not detected, or as beyond a limit ({limits.sum():,}), are in "

@@ -6,8 +6,8 @@ partial likelihood.
 """
 
 import numpy as np
+import scipy  # which loads scipy.optimize when it is first used
 import torch
-from scipy.optimize import minimize
 from scipy.special import softmax
 
 from rpvbnn.arrays import Array, Floats, Reals
@@ -32,5 +32,7 @@ def stacking_weights(
         return value.item(), torch.autograd.grad(value, free)[0].numpy()
 
     options = {"gtol": 1e-8, "ftol": 1e-12, "maxiter": 500}
-    found = minimize(loss, np.zeros(len(parts)), jac=True, method="L-BFGS-B", options=options)
+    found = scipy.optimize.minimize(
+        loss, np.zeros(len(parts)), jac=True, method="L-BFGS-B", options=options
+    )
     return softmax(found.x)

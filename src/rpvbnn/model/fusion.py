@@ -7,8 +7,8 @@ blocks for. Every choice gets its own weights and its own calibration, from the 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import scipy  # which loads scipy.optimize when it is first used
 import torch
-from scipy.optimize import minimize
 from scipy.special import softmax
 
 from rpvbnn.arrays import Floats, Floats32, Ints, Mask
@@ -132,4 +132,6 @@ class Fusion:
 
         with torch.inference_mode(False), torch.enable_grad():
             bounds = [(0, None)] * len(prior)
-            return minimize(loss, prior, jac=True, bounds=bounds, method="L-BFGS-B").x
+            return scipy.optimize.minimize(
+                loss, prior, jac=True, bounds=bounds, method="L-BFGS-B"
+            ).x

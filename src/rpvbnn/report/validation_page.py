@@ -14,7 +14,6 @@ from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.outcomes.base import Prediction, Request, Scored
 from rpvbnn.outcomes.scores import beats_chance, score_intervals, score_name
 from rpvbnn.report import summary
-from rpvbnn.report.feature_cards import Samples, sample_cards
 from rpvbnn.report.summary import score_card, score_tiles, with_interval
 
 _NEW = "new samples"
@@ -50,6 +49,8 @@ class Validation:
         return f"{line}\n\n{score_card(self.scored, self.table).text()}\n"
 
     def page(self, title: str, notes: Sequence[str], warnings: Sequence[str]) -> Page:
+        from rpvbnn.report.feature_cards import Samples, sample_cards  # it imports Matplotlib
+
         model, scored, table = self.model, self.scored, self.table
         name = model.outcome.headline
         finding = f"{score_name(name)} {with_interval(name, table)}"

@@ -25,7 +25,7 @@ from omegaconf import DictConfig
 
 from rpvbnn import signals
 from rpvbnn.atomic import write_file
-from rpvbnn.data.modules import load_data
+from rpvbnn.data.loading import load_data
 from rpvbnn.data.splits import Splits
 from rpvbnn.errors import InputError
 from rpvbnn.model.members import Member

@@ -26,6 +26,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rpvbnn import signals
 from rpvbnn.errors import InputError
+from rpvbnn.imports import stop_postponing
 from rpvbnn.model.members import Member
 from rpvbnn.parts import first_line
 from rpvbnn.sweep.config import config_loader, sweep_folder
@@ -62,6 +63,8 @@ class Dispatcher:
     ) -> None:
         if callbacks is None:
             callbacks = [instantiate(spec) for spec in (config.hydra.callbacks or {}).values()]
+        if not all(type(callback).__module__.startswith("rpvbnn.") for callback in callbacks):
+            stop_postponing()
         self.config = config
         self.data = DataCache(needs_no_gpu=runs_elsewhere(config))
         self._overrides = overrides

@@ -14,6 +14,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from rpvbnn.errors import InputError
+from rpvbnn.imports import uncollected
 from rpvbnn.presets import CONFIG_DIR
 from rpvbnn.sweep import agent
 from rpvbnn.sweep.completion import complete
@@ -26,7 +27,7 @@ from rpvbnn.sweep.config import (
     normalised,
 )
 from rpvbnn.sweep.hydra.callback import AverageCallback, CallbackFailed, callbacks_in
-from rpvbnn.sweep.process import environment, importing_from_working_folder, replaced, uncollected
+from rpvbnn.sweep.process import environment, importing_from_working_folder, replaced
 
 
 def train(argv: list[str]) -> None:

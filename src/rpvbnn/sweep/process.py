@@ -1,6 +1,5 @@
 """Changes to the process that libraries force on us, each undone at the end of its block."""
 
-import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -35,18 +34,3 @@ def environment(**variables: str) -> Iterator[None]:
 def importing_from_working_folder() -> AbstractContextManager[None]:
     """Let a `_target_` name a module in the working folder, as it may one beside train.py."""
     return replaced(sys, "path", [*sys.path, str(Path.cwd())])
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Pause the garbage collector for a large import, whose objects it would only find alive."""
-    if not gc.isenabled() or gc.get_freeze_count():  # the user has taken charge of it
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.unfreeze()  # into the oldest generation, without a pass over them
-        gc.enable()

@@ -1,11 +1,11 @@
 """The base of all ways to train members that share their rows, and the way by a fused engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -28,13 +28,21 @@ from rpvbnn.training.tables import ScaledRows
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl
-    from pytorch_lightning.loggers import Logger
 
 _UNSEEN_DRAWS = range(PREDICTION_DRAWS, PREDICTION_DRAWS + HELD_OUT_DRAWS)
 # Gives the mean scores of a minibatch by their names, each of shape () or (members,).
 Scorer: TypeAlias = Callable[[Minibatch], dict[str, Tensor]]
 # Long fits pause this often, so that progress shows and signals are handled.
 _MULTIPLICATIONS_A_SPAN = 2e10
+
+
+class FitLogger(Protocol):
+    """Takes a fit's metrics. It is no logger of Lightning's, as a fused fit never imports that."""
+
+    folder: Path  # of the run
+    member: str  # the name of the fit's first member
+
+    def log_metrics(self, metrics: Mapping[str, Any]) -> None: ...
 
 
 class Observer:
@@ -74,7 +82,7 @@ class Fit(ABC):
         self.epoch = starts[0].epoch if starts else 0
         schedule = Schedule(problem.settings.trainer, len(self.fitting), problem.settings.seed)
         self.schedule = schedule.reaching(self.epoch)
-        self.logger: Logger | None = None
+        self.logger: FitLogger | None = None
         self.saved: Path | None = None  # one of Lightning's checkpoints, to resume from
         self.curves = np.empty((len(members), 0, 3))
         self.validation: dict[str, Floats] = {}  # each (members, points)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pytorch_lightning as pl
 import torch
@@ -24,6 +24,7 @@ from rpvbnn import parts, signals
 from rpvbnn.errors import InputError
 from rpvbnn.namespaces import native
 from rpvbnn.settings import Settings, no_such_setting
+from rpvbnn.training.fit import FitLogger
 
 _ONE_DEVICE = "A member trains on one device; hydra/launcher spreads the members over several."
 # Trainer arguments that a sweep sets itself, with the values that change nothing.
@@ -83,12 +84,40 @@ def build_callbacks(settings: Settings) -> list[pl.Callback]:
     return built
 
 
+class _Forwarding(Logger):
+    """Passes a Trainer's metrics to the logger of its fit."""
+
+    # Lightning puts a member's own files, such as ModelCheckpoint's, in save_dir/name/version.
+    save_dir = version = log_dir = ""
+    name = "lightning"
+
+    def __init__(self, logger: FitLogger) -> None:
+        super().__init__()
+        self.save_dir = str(logger.folder)
+        self.version = logger.member
+        self.log_dir = str(logger.folder / self.name / self.version)
+        self._logger = logger
+
+    @property
+    def experiment(self) -> NoReturn:
+        raise AttributeError(
+            "In a sweep, the loggers live in another thread or process, and get only numbers. "
+            "Use self.log, or write files to trainer.logger.log_dir"
+        )
+
+    def log_hyperparams(self, *arguments: Any, **more: Any) -> None:
+        """The trackers log the run's whole config instead."""
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self._logger.log_metrics(metrics)
+
+
 def trainer_for(
     device: torch.device,
     epochs: int,
     callbacks: Sequence[pl.Callback],
     extras: Mapping[str, Any] | None = None,
-    logger: Logger | None = None,
+    logger: FitLogger | None = None,
 ) -> pl.Trainer:
     """Build the Trainer of one fit. `extras` are the user's own arguments for it."""
     arguments = _checked(extras or {})
@@ -107,7 +136,7 @@ def trainer_for(
             devices=1 if device.type == "cpu" else [device.index],
             max_epochs=epochs,
             callbacks=[_KeepSigterm(), *[_SpareCuda()] * (device.type == "cpu"), *callbacks],
-            logger=logger or False,
+            logger=False if logger is None else _Forwarding(logger),
             plugins=plugins,
         )
 

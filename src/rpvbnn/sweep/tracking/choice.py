@@ -1,16 +1,30 @@
-"""Find the loggers that the `logger` config asks for, and check them before any training."""
+"""Find the loggers that the `logger` config asks for, and check them before any training.
+
+Lightning takes seconds to import, so it is imported only for a logger that needs it.
+"""
 
 import inspect
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
-
 from rpvbnn import parts
 from rpvbnn.errors import InputError
 
-_STOCK = {"wandb": WandbLogger, "csv": CSVLogger, "tensorboard": TensorBoardLogger}
+
+class PlainWandbLogger:
+    """Logs to a W&B run, as Lightning's `WandbLogger` does if it has no arguments of its own."""
+
+    def __init__(self, experiment: Any) -> None:
+        self.log_metrics = experiment.log
+
+
+_LIGHTNINGS = "pytorch_lightning.loggers."
+_STOCK = {
+    "wandb": PlainWandbLogger,
+    "csv": f"{_LIGHTNINGS}CSVLogger",
+    "tensorboard": f"{_LIGHTNINGS}TensorBoardLogger",
+}
 _TENSORBOARD_PACKAGES = ("tensorboard", "tensorboardX")
 # W&B's older names for its modes still work in WANDB_MODE.
 _WANDB_MODE_SYNONYMS = {"dryrun": "offline", "run": "online"}
@@ -44,21 +58,30 @@ def chosen_loggers(config: Mapping[str, Any]) -> list[parts.Spec]:
         kind = parts.locate("logger", rest[parts.TARGET])
         taken = {key: changed[key] for key in changed.keys() & parts.open_parameters(kind)}
         only_by_default = names == ["wandb"] and taken == changed and not sections.get("wandb")
-        if only_by_default or _is_wandb(kind):
+        if only_by_default or is_wandb(kind):
             specs.pop("logger.wandb", None)
         specs["logger"] = taken | rest
     else:
         specs |= {f"logger.{key}": _named_logger(key, value) for key, value in rest.items()}
     checked = [_checked(key, spec, wandb) for key, spec in specs.items()]
-    on_wandb = [spec for spec in checked if _is_wandb(spec[parts.TARGET])]
+    on_wandb = [spec for spec in checked if is_wandb(spec[parts.TARGET])]
     if changed and "wandb" not in sections and not on_wandb:
         key = next(iter(changed))
         raise InputError(f"logger.{key} is a setting of W&B, which is not among the loggers.")
     return [spec for spec in checked if spec not in on_wandb or spec["mode"] != "disabled"]
 
 
-def _is_wandb(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, WandbLogger)
+def is_wandb(kind: Any) -> bool:
+    return kind is PlainWandbLogger or is_logger(kind, "WandbLogger")
+
+
+def is_logger(kind: Any, name: str) -> bool:
+    """Say whether `kind` is the logger of Lightning's that has this name, or a subclass of it."""
+    return isinstance(kind, type) and issubclass(kind, _lightnings(name))
+
+
+def _lightnings(name: str) -> Any:
+    return parts.locate("logger", _LIGHTNINGS + name)
 
 
 def _named_logger(key: str, value: Any) -> parts.Spec:
@@ -78,12 +101,14 @@ def _named_logger(key: str, value: Any) -> parts.Spec:
 
 def _checked(key: str, spec: parts.Spec, wandb: Mapping[str, Any]) -> parts.Spec:
     kind = parts.locate(key, spec[parts.TARGET])
-    if not (isinstance(kind, type) and issubclass(kind, Logger)):
-        raise InputError(f"{key}: {parts.name_of(kind)} is not a logger of pytorch_lightning.")
-    if issubclass(kind, TensorBoardLogger) and not any(map(find_spec, _TENSORBOARD_PACKAGES)):
-        raise InputError('logger=tensorboard needs an extra: run pip install ".[tensorboard]".')
-    if issubclass(kind, WandbLogger):
+    if kind is PlainWandbLogger and spec.keys() & WANDB_LOGGERS_OWN:
+        kind = _lightnings("WandbLogger")
+    if is_wandb(kind):
         return _checked_wandb(key, {**_WANDB_DEFAULTS, **wandb, **spec, parts.TARGET: kind})
+    if not is_logger(kind, "Logger"):
+        raise InputError(f"{key}: {parts.name_of(kind)} is not a logger of pytorch_lightning.")
+    if is_logger(kind, "TensorBoardLogger") and not any(map(find_spec, _TENSORBOARD_PACKAGES)):
+        raise InputError('logger=tensorboard needs an extra: run pip install ".[tensorboard]".')
     make = parts.factory(key, spec)
     offered = dict.fromkeys({"save_dir"} & parts.open_parameters(make))
     with parts.blaming(f"{key}: {kind.__name__} cannot be built"):

@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pytorch_lightning.loggers import Logger
 
 from rpvbnn import parts
 from rpvbnn.model.members import Member, MemberResult
@@ -53,18 +52,12 @@ class MetricsWriter(Observer):
             logger.write(dict(zip(_FINAL, values, strict=True)), fit.epoch)
 
 
-class _FileLogger(Logger):
+class _FileLogger:
     """Appends a line of JSON for each call. A value is one number, or one for each member."""
 
-    # Lightning puts a member's own files, such as ModelCheckpoint's, in save_dir/name/version.
-    save_dir = version = log_dir = ""
-    name = "lightning"
-
     def __init__(self, path: Path, members: Sequence[Member], stage_size: int) -> None:
-        super().__init__()
-        self.save_dir = str(path.parents[1])
-        self.version = members[0].name
-        self.log_dir = str(Path(self.save_dir, self.name, self.version))
+        self.folder = path.parents[1]
+        self.member = members[0].name
         self._path = path
         self._header = {
             "members": [astuple(member) for member in members],
@@ -72,17 +65,7 @@ class _FileLogger(Logger):
         }
         self._epoch = 0
 
-    @property
-    def experiment(self) -> NoReturn:
-        raise AttributeError(
-            "In a sweep, the loggers live in another thread or process, and get only numbers. "
-            "Use self.log, or write files to trainer.logger.log_dir"
-        )
-
-    def log_hyperparams(self, *arguments: Any, **more: Any) -> None:
-        """The trackers log the run's whole config instead."""
-
-    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+    def log_metrics(self, metrics: Mapping[str, Any]) -> None:
         self._epoch = int(metrics.get("epoch", self._epoch - 1)) + 1  # Lightning counts from 0
         # A module logs its ELBO after every round, and only `MetricsWriter` knows which is final.
         if values := {k: v for k, v in metrics.items() if k not in ("epoch", *_FINAL)}:

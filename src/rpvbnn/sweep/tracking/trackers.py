@@ -11,11 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
 
 from rpvbnn import parts
 from rpvbnn.atomic import write_file
@@ -24,7 +23,10 @@ from rpvbnn.settings import flatten
 from rpvbnn.sweep.agent import trial_id
 from rpvbnn.sweep.config import Config
 from rpvbnn.sweep.process import environment
-from rpvbnn.sweep.tracking.choice import WANDB_LOGGERS_OWN
+from rpvbnn.sweep.tracking.choice import WANDB_LOGGERS_OWN, is_logger, is_wandb
+
+if TYPE_CHECKING:
+    from pytorch_lightning.loggers import Logger, TensorBoardLogger
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +98,7 @@ class TrackedRun:
 class Tracker:
     """Serves any logger. Its files go into the run's folder, unless its spec names another."""
 
-    logger: Logger
+    logger: "Logger"
 
     def __init__(self, spec: parts.Spec, run: TrackedRun, **defaults: Any) -> None:
         self.run = run
@@ -120,13 +122,15 @@ class Tracker:
 
 
 def tracker_for(spec: parts.Spec, run: TrackedRun) -> Tracker:
-    special = {WandbLogger: _Wandb, TensorBoardLogger: _TensorBoard, CSVLogger: _Csv}
-    kinds = (kind for logger, kind in special.items() if issubclass(spec[parts.TARGET], logger))
+    if is_wandb(spec[parts.TARGET]):
+        return _Wandb(spec, run)
+    special = {"TensorBoardLogger": _TensorBoard, "CSVLogger": _Csv}
+    kinds = (kind for name, kind in special.items() if is_logger(spec[parts.TARGET], name))
     return next(kinds, Tracker)(spec, run)
 
 
 class _TensorBoard(Tracker):
-    logger: TensorBoardLogger
+    logger: "TensorBoardLogger"
 
     def __init__(self, spec: parts.Spec, run: TrackedRun) -> None:
         # A fixed version makes a resumed run add to its events. In a shared folder, runs would mix.
