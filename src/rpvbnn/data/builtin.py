@@ -46,8 +46,6 @@ GROUP_DEFAULTS = {
 class DataSet(ABC):
     """Rows that are read into memory, and split when they are first needed."""
 
-    name: str
-
     def __init__(
         self,
         *,

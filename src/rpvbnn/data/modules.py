@@ -30,6 +30,8 @@ class RowsDataModule(DataSet, pl.LightningDataModule):
         scaling: As the setting `preprocess.scaling`.
     """
 
+    name: str
+
     @property
     def features(self) -> int:
         """The number of columns of x."""
