@@ -13,6 +13,9 @@ from rpvbnn.outcomes.classes.outcome import Classes
 from rpvbnn.presets import method_settings
 from tests.tables import blobs, driven_by_one_feature
 
+# `evaluate` would print a library's warning of a future change, which its user cannot act on.
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
+
 
 @pytest.mark.parametrize("name", ["ridge", "lasso"])
 def test_tuning_recovers_true_probabilities_and_shrinks_noise(name):
@@ -71,6 +74,8 @@ def test_unknown_contender():
     [(task, n) for task in ("regression", "survival") for n in OUTCOMES[task].baselines()],
 )
 def test_the_peers_for_numbers_and_survival_find_a_plain_effect(task, name):
+    if task == "survival":
+        pytest.importorskip("sksurv")
     trial = run_contender(name, *(driven_by_one_feature(task, 60, seed) for seed in (0, 1)))
     assert trial.scores[trial.prediction.outcome.headline] > (0.5 if name == "forest" else 0.8)
     assert trial.scores.get("rmse", 2) > 1.5  # in the outcome's own units

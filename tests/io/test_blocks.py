@@ -170,7 +170,6 @@ def h5mu(tmp_path_factory):
     with (
         warnings.catch_warnings(action="ignore"),  # about the shared name, and pandas' changes
         pd.option_context("future.infer_string", False),  # which not every anndata can write
-        mudata.set_options(pull_on_update=False),
     ):
         study = mudata.MuData({"rna": rna, "protein": protein})
         study.obs["status"] = pd.Series(list("abab"), ["S1", "S2", "S3", "S4"])

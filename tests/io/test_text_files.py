@@ -44,7 +44,7 @@ SAVINGS = {
     "separator hint": lambda f: "sep=;\n" + f.to_csv(sep=";"),
     "blank rows": lambda f: f.to_csv() + ",,,,\n\n \n",
     "footnote": lambda f: f.to_csv() + "\nValues are log ratios\n",
-    "trailing separators": lambda f: f.to_csv(lineterminator=",\n"),
+    "trailing separators": lambda f: f.to_csv(lineterminator="\n").replace("\n", ",\n"),
     "spaces": lambda f: f.to_csv().replace(",", " , "),
     "R's short header": lambda f: f.to_csv(sep="\t", index_label=False, na_rep="NA"),
     "R's write.table": lambda f: f.to_csv(

@@ -84,7 +84,7 @@ def _unmasked(values: Any) -> Any:
     if not mask.any():
         return data
     if data.dtype.kind in "mM":
-        return np.where(mask, data.dtype.type("NaT"), data)
+        return np.where(mask, np.array("NaT", data.dtype), data)
     return np.where(mask, np.nan, data if data.dtype.kind in "biuf" else data.astype(object))
 
 

@@ -135,6 +135,8 @@ def _tuned(model: Any, cs: Reals, x: Reals, targets: Targets, seed: int) -> Pred
     with warnings.catch_warnings(), threads, config_context(enable_metadata_routing=False):
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
+        # Of `C` and liblinear, which every release that pyproject.toml allows still has.
+        warnings.filterwarnings("ignore", ".* deprecated in version 1.10", FutureWarning)
         if (held >= 0).any():
             search = GridSearchCV(
                 model, {"C": cs}, scoring=scorer, cv=PredefinedSplit(held), refit=False
