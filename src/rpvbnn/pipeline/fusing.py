@@ -35,7 +35,7 @@ def fuse(
         )
     model = replace(model, scores=block_scores(fusion, outcome))
     if model.held_out is None and model.likelihood.relative:  # which needs one baseline hazard
-        predictive = model.predict(Rows(problem.encoded), "cpu").predictive
+        predictive = model.predict(Rows(problem.encoded)).predictive
         likelihood = model.likelihood.calibrated(predictive, problem.train.labels)
         model = replace(model, outcome=replace(model.outcome, likelihood=likelihood))
     if not any(part.for_batches for part in parts.values()):

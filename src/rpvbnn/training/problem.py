@@ -76,7 +76,8 @@ class Problem:
         self.block_set = ""  # which of `block_sets` this is; "" for the whole table
         self.search_is_trained = False  # as by a sweep's jobs, before the method is run
         self.families = chosen_families(settings.projection)
-        self.device = resolve_device(settings.trainer.accelerator)
+        # With `auto`, `gate.device_for` moves the stages that are large to a GPU.
+        self.device = resolve_device(settings.trainer.accelerator, small=True)
         self.outcome = train.kind.learn(train.labels, choices)
         if choices.specificity is not None and folds is None:
             raise InputError("A specificity is set on held-out rows, so use the guided method.")
