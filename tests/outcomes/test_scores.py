@@ -92,7 +92,7 @@ def test_more_classes_agree_with_scikit_learn():
             "accuracy": metrics.accuracy_score(labels, p.argmax(1)),
             "balanced_accuracy": metrics.balanced_accuracy_score(labels, p.argmax(1)),
             "auc": metrics.roc_auc_score(labels, p, multi_class="ovr"),
-            "brier": metrics.brier_score_loss(labels, p, scale_by_half=False),
+            "brier": sum(metrics.brier_score_loss(labels == c, p[:, c]) for c in range(3)),
             "log_loss": metrics.log_loss(labels, p),
         }
     )
@@ -124,12 +124,12 @@ def test_the_summary_of_classes_agrees_with_scikit_learn(classes, present, posit
     loss = metrics.log_loss(labels[known], p[known], labels=classes, normalize=False)
     found = outcome.summary(p, labels) | outcome.calibration(p, labels)
     del found["ece"]  # which scikit-learn lacks
-    with_unknown = np.c_[p, np.zeros(len(p))] if not known.all() else p
+    # Each class against the rest, and the unknown one too. Of two classes, only one is counted.
+    columns = zip(np.c_[truth, ~known].T, np.c_[p, np.zeros(len(p))].T, strict=True)
+    brier = sum(metrics.brier_score_loss(*column, pos_label=True) for column in columns)
     assert found == pytest.approx(
         {
-            "brier": metrics.brier_score_loss(
-                labels, with_unknown, labels=sorted({*classes, *labels})
-            ),
+            "brier": brier / 2 if len(classes) == 2 else brier,
             "accuracy": metrics.accuracy_score(labels, predicted),
             "balanced_accuracy": metrics.balanced_accuracy_score(labels, predicted),
             "auc": metrics.roc_auc_score(truth[:, seen], p[:, seen], average="macro"),

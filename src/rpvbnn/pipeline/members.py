@@ -118,7 +118,8 @@ def predict_each(problem: Problem, table: pd.DataFrame, load: Load, encoded: Mat
             scale = float(table["inverse_temperature"].iloc[index])
             alone = Component(load(member), 1.0, scale, MOST_DRAWS)
             network = {False: problem.architecture(member)}.__getitem__
-            found[index] = Mixture([alone], network, likelihood, "probabilities", x.device)([x])[0]
+            mixture = Mixture([alone], network, likelihood, "probabilities", x.device)
+            found[index] = mixture([x])[0].numpy()
     return found
 
 
