@@ -7,6 +7,7 @@ import weakref
 from contextlib import suppress
 
 import pytest
+import torch
 
 from rpvbnn import imports, parts
 from rpvbnn.imports import uncollected
@@ -79,6 +80,12 @@ def test_a_users_code_finds_nothing_postponed(library):
     assert (library.runs, imports.postponing()) == ([1], False)
 
 
+def test_nothing_of_an_unknown_release_of_torch_is_postponed(monkeypatch):
+    for release, postponed in (("2.14.1+cpu", True), ("2.140.0", False)):
+        monkeypatch.setattr(torch, "__version__", release)
+        assert bool(imports._POSTPONER.find_spec("torch.hub", torch.__path__)) == postponed
+
+
 @pytest.mark.slow
 def test_the_libraries_work_after_a_postponement():
     code = """
@@ -86,10 +93,11 @@ import sys
 from rpvbnn import imports
 imports.postpone()
 import scipy.spatial, torch
-assert "torch._decomp" not in sys.modules
+assert ("torch._decomp" not in sys.modules) == imports.known_torch()
 module = torch.export.export(torch.nn.Linear(2, 3), (torch.ones(4, 2),)).module()
 assert module(torch.ones(4, 2)).shape == (4, 3)
 assert torch.linalg.eigh(torch.eye(3, device="meta")).eigenvalues.shape == (3,)
 assert torch.distributions.Normal(0.0, 1.0).cdf(torch.tensor(0.0)) == 0.5
+assert torch.masked.sum(torch.ones(2), mask=torch.tensor([True, False])) == 1
 """
     subprocess.run([sys.executable, "-c", code], check=True)

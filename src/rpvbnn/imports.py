@@ -16,11 +16,13 @@ POSTPONED = (
     "scipy.spatial.transform",
     "torch._meta_registrations",
     "torch.distributions",
-    "torch.export",
     "torch.hub",
     "torch.masked",
     "torch.quantization",
 )
+# Its modules import each other in circles, which a change of order can break. So they are postponed
+# only in the releases with which tests/test_imports.py has passed.
+TORCH_RELEASES = ("2.11.", "2.14.", "2.16.")
 # It relies on what PyTorch's modules register as they run, without looking up a name in them.
 _COMPILER = "torch._dynamo"
 
@@ -40,9 +42,10 @@ class _Postponer(MetaPathFinder, Loader):
         if name == _COMPILER:
             stop_postponing()
         reloading = target is not None
-        if name not in POSTPONED or reloading or not (spec := PathFinder.find_spec(name, path)):
+        if name not in POSTPONED or reloading or (name.startswith("torch.") and not known_torch()):
             return None
-        spec.loader = self
+        if spec := PathFinder.find_spec(name, path):
+            spec.loader = self
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
@@ -57,6 +60,11 @@ class _Postponer(MetaPathFinder, Loader):
 
 
 _POSTPONER = _Postponer()
+
+
+def known_torch() -> bool:
+    """Say whether the PyTorch that is being imported is among `TORCH_RELEASES`."""
+    return str(getattr(sys.modules["torch"], "__version__", "")).startswith(TORCH_RELEASES)
 
 
 def postpone() -> None:

@@ -11,7 +11,7 @@ from rpvbnn import __version__
 from rpvbnn.cli import main, options
 from rpvbnn.data.views import VIEWS
 
-LIGHTNING = {"pytorch_lightning", "torchmetrics", "torchvision", "torch._dynamo", "torch._decomp"}
+LIGHTNING = {"pytorch_lightning", "torchmetrics", "torchvision", "torch._dynamo"}
 
 
 def imported_by(*arguments, prefix=()):
