@@ -6,6 +6,7 @@
 import math
 from collections.abc import Sequence
 
+from rpvbnn.methods import prose
 from rpvbnn.methods.base import Average, Method, Stage, Train
 from rpvbnn.methods.dimension import knee, peak
 from rpvbnn.methods.grid import (
@@ -121,6 +122,11 @@ class Paper(Method):
         flat = problem.settings.weighting.name == "equal"
         unused = {"the weights are equal": ["weighting.temperature"] * flat}
         return super().check(problem, members) | unused
+
+    def describe(self, model: Ensemble) -> list[str]:
+        if model.settings.method:  # a subclass, which may have changed any step
+            return super().describe(model)
+        return [*prose.networks(model), *prose.two_stages(model)]
 
     def caveats(self, model: Ensemble) -> list[str]:
         return elbo_warnings(model)

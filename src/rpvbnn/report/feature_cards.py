@@ -13,6 +13,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from rpvbnn.arrays import Floats, Ints, Matrix, dense, row_chunks
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.preparation import Preparation, apply_view, condense
+from rpvbnn.display import plots
 from rpvbnn.display.page import Card, Cell, Grid
 from rpvbnn.display.plots import BLUE, GREY, ORANGE, ColourKey, label, new_figure, plain, room_for
 from rpvbnn.model.ensemble import Ensemble
@@ -72,9 +73,9 @@ def feature_card(model: Ensemble, ranking: pd.DataFrame | None = None) -> Card:
     if "chosen" in top:
         sentence += "Chosen is the share of the folds whose own panel held it."
     elif top["stability"].isna().all():
-        sentence += "Too few members carry weight to tell how stable the ranking is."
+        sentence += "Too few networks carry weight to tell how stable the ranking is."
     else:
-        fits = "sets of members" if model.held_out is None else "cross-validation fits"
+        fits = "sets of networks" if model.held_out is None else "cross-validation fits"
         sentence += (
             f"Stability is the share of {fits} that also rank the feature near the top; they "
             "share rows, so a chance association can be stable too."
@@ -186,8 +187,8 @@ def sample_cards(samples: Samples) -> list[Card]:
             own = points[key.codes == code].T
             axes.plot(*own, "o", color=tint, ms=4.5, alpha=0.85, mew=0, label=name)
         axes.grid(False)
-        label(axes, *(f"Component {i + 1} ({shares[i]:.0%})" for i in range(2)))
-        _legend_above(axes, key, 3)
+        label(axes, *(f"Component {i + 1} ({shares[i]:.0%} of the variance)" for i in range(2)))
+        _legend_above(axes, key)
     if samples.model.panel is None:
         whole = z.shape[1] == samples.x.shape[1]
         features = "the features" if whole else "the most varied features"
@@ -216,8 +217,8 @@ def heat_map_card(samples: Samples, top: pd.DataFrame) -> Card:
     values = pd.DataFrame(_viewed(samples, columns))
     order = np.argsort(key.codes, kind="stable")
     z = ((values - values.mean()) / values.std().clip(lower=1e-12)).to_numpy()[order].T
-    names = [plain(schema.encoded_names[column]) for column in columns]
-    figure, (axes,) = new_figure(width=10, height=1.6 + 0.19 * len(top), left=room_for(names))
+    names = [schema.encoded_names[column] for column in columns]
+    figure, axes = plots.named_rows(names, width=10, margins=1.6)
     common: dict[str, Any] = {"aspect": "auto", "interpolation": "none"}
     shades = colormaps["RdBu_r"].with_extremes(bad="#9aa3ad")
     image = axes.imshow(z, cmap=shades, vmin=-_REACH, vmax=_REACH, **common)
@@ -225,16 +226,16 @@ def heat_map_card(samples: Samples, top: pd.DataFrame) -> Card:
     axes.imshow(key.colours[key.codes[order]][None], extent=strip, **common)
     for name, tint in zip(key.names, key.colours, strict=True):
         axes.plot([], [], "s", color=tint, label=name)
-    axes.set(ylim=(len(top) - 0.5, -1.8), xticks=[], xlabel="Samples, by outcome")
-    axes.set_yticks(range(len(top)), names)
+    axes.set(ylim=(len(top) - 0.5, -1.8), xticks=[])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    axes.grid(False)
-    _legend_above(axes, key, 6)
+    _legend_above(axes, key)
     box = axes.get_position()
+    figure.text(box.x0, 0.55 * box.y0, "Samples, by outcome")
     scale = figure.add_axes((box.x1 - 0.15, 0.55 * box.y0, 0.15, 0.2 * box.y0))
     figure.colorbar(image, scale, orientation="horizontal", ticks=[-2, 0, 2])
     scale.tick_params(labelsize=8)
+    figure.text(box.x1 - 0.16, 0.55 * box.y0, "Standard deviations", ha="right", fontsize=8)
     sentence = (
         f"The top features ({view_title(samples.preparation.view.name)}), in standard deviations "
         "from their means: red is high, blue low and grey missing. They were ranked on the "
@@ -250,15 +251,17 @@ def _viewed(samples: Samples, columns: Ints) -> Floats:
     return np.vstack([apply_view(view, measured, chunk)[:, columns] for chunk in chunks])
 
 
-def _legend_above(axes: Axes, key: ColourKey, columns: int) -> None:
+def _legend_above(axes: Axes, key: ColourKey) -> None:
     """Put a legend above the axes, and shrink those to make room for its lines."""
     if len(key.names) > _KEYS_SHOWN:
         return
-    columns -= columns // 3 * (max(map(len, key.names)) > 18)
     box = axes.get_position()
-    lines = -(-len(key.names) // columns)
-    inches = axes.figure.bbox.height / axes.figure.dpi
+    width, inches = np.array(axes.figure.bbox.size) / axes.figure.dpi
+    columns = max(int(box.width * width / (0.25 + 0.065 * plots.longest_line(key.names))), 1)
+    lines = -(-len(key.names) // columns) * plots.most_lines(key.names)
+    lines = min(lines, int(box.height * inches / 0.3))
     axes.set_position((box.x0, box.y0, box.width, box.height - 0.17 * (lines - 1) / inches))
+    axes.xaxis.set_label_coords(0.5, -0.3 / (axes.get_position().height * inches))
     place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1}
     tight: dict[str, Any] = {"columnspacing": 0.8, "handletextpad": 0.2, "handlelength": 1.2}
     axes.legend(ncols=columns, fontsize=8, frameon=False, **place, **tight)

@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 
 from rpvbnn import signals
 from rpvbnn.errors import InputError
+from rpvbnn.pipeline.comparators import with_comparators
 from rpvbnn.pipeline.fit import check, fit_ensemble, search
 from rpvbnn.sweep import provenance
 from rpvbnn.sweep.agent import check_trial
@@ -157,6 +158,8 @@ class Driver:
         signals.stop_if_signalled()
         requests = to_score(model, problem, data, runner)
         predictions = self._dispatcher.predict(folder, manifest, requests)
+        if manifest.config["data"].get("name") == "file":  # whose model a like file can validate
+            model = with_comparators(model, problem)
         seconds = time.monotonic() - self._began
         summary = summarise(model, data, requests, predictions, manifest, runner, seconds)
         write_outputs(folder, model, data, predictions["test"], summary)

@@ -16,7 +16,7 @@ from rpvbnn.arrays import Floats
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.display.page import Card
 from rpvbnn.display.plots import GREY, new_figure
-from rpvbnn.methods import report
+from rpvbnn.methods import prose, report
 from rpvbnn.methods.base import Average, Method, Stage, Train
 from rpvbnn.methods.grid import search_members
 from rpvbnn.methods.guided import constants
@@ -78,6 +78,10 @@ class Guided(Method):
         unused["held-out rows judge the fit"] = ["averaging.best_dim", "weighting.signal_odds"]
         unused["no ELBO sets a weight"] = ["weighting.temperature"]
         return super().check(problem, members) | unused
+
+    def describe(self, model: Ensemble) -> list[str]:
+        sharpening = constants.SHARPENING if model.likelihood.averaging_blurs else None
+        return [*prose.networks(model), *prose.by_folds(model, sharpening)]
 
     def dimension_sentence(self, model: Ensemble) -> str:
         dimension = model.findings.dimension
@@ -188,8 +192,9 @@ def _inherit(refits: Sequence[MemberResult], earned: dict[Candidate, tuple[float
 
 
 def _draw_losses(axes: "Axes", model: Ensemble) -> None:
-    for family, rows in report.searched(model).dropna(subset="held_out_loss").groupby("family"):
-        losses = rows.groupby(["dim", "view"])["held_out_loss"].mean().groupby("dim").min()
+    by_view = report.searched(model).groupby(["family", "dim", "view"])["held_out_loss"].mean()
+    for family, own in by_view.dropna().groupby(["family", "dim"]).min().groupby("family"):
+        losses = own.droplevel("family")
         tint = report.family_colour(model, family)
         axes.plot(losses.index, losses, "o-", color=tint, ms=3, lw=1.3, label=family)
     if (guessing := model.outcome.guessing_loss()) is not None:
