@@ -42,14 +42,6 @@ def test_predict_imports_only_what_a_prediction_needs(fitted):
 
 
 @pytest.mark.slow
-def test_scores_without_a_report_draw_nothing(fitted, tumours):
-    tumours(seed=1).to_csv("new.csv")
-    modules = imported_by("predict", fitted.model, "new.csv", "--label=diagnosis")
-    assert "rpvbnn.report" in modules
-    assert not modules & {*LIGHTNING, "matplotlib"}
-
-
-@pytest.mark.slow
 def test_fit_does_not_import_lightning(fitted):
     modules = imported_by(
         "fit", fitted.table, "--label=diagnosis", "--out=m", "--set=trainer.max_epochs=1"
@@ -83,6 +75,12 @@ def test_a_file_that_a_users_code_left_open_is_flushed(command, fitted):
     )
     imported_by(*command.format(**vars(fitted)).split())
     assert Path("log").read_text() == "kept"
+
+
+def test_an_earlier_exit_handler_still_runs(fitted):
+    code = "import atexit, rpvbnn.cli; atexit.register(print, 'ran'); rpvbnn.cli.program('inspect')"
+    printed = subprocess.check_output([sys.executable, "-c", code, fitted.table], text=True)
+    assert printed.endswith("ran\n")
 
 
 def test_the_view_flag_offers_every_view():

@@ -42,7 +42,10 @@ def program(*command: str) -> None:
     # Garbage collection over the imports' many objects would cost seconds, and again at exit.
     gc.set_threshold(50_000, 100)
     ended: list[int] = []
-    atexit.register(_leave, ended)  # before the libraries' handlers, so that it runs after them
+    # Handlers run in reverse, so `_leave` would cut off any earlier one, such as a profiler's.
+    if not atexit._ncallbacks():
+        atexit.register(_leave, ended)
+    atexit.register(gc.freeze)
     imports.postpone()
     # A kernel's thread would wait 5 ms for the GIL after each call while a logger is at work.
     sys.setswitchinterval(2e-4)
@@ -55,7 +58,6 @@ def _leave(ended: list[int]) -> None:
 
     Not if it ran a user's code, whose open files only that would flush.
     """
-    gc.freeze()
     if ended == [0] and imports.postponing():
         sys.stdout.flush()
         sys.stderr.flush()
