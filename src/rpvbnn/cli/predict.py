@@ -62,7 +62,10 @@ def run(args: argparse.Namespace) -> None:
     model.outcome.check(request)
     new = read_new_samples(args, model, metadata)
     if new.labelled is None and (args.report or args.plots):
-        raise InputError("A report needs samples with labels. Name them with --label or --labels.")
+        raise InputError(
+            "A report needs samples with known outcomes. Name them with --label or --labels, or "
+            "with --time and --event."
+        )
     rows = replace(model.rows(new.features, new.batches), absent=new.absent)
     names = new.features.index.astype(str).to_numpy()
     reasons = model.unusual(rows)

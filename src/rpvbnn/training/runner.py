@@ -144,10 +144,11 @@ class StageProgress(Observer):
         self._finished = 0
         count = len(members)
         variant = members[0].variant and f" ({members[0].variant})"
+        later = ", later folds" * all(member.fold for member in members)
         self._bar = tqdm(
             total=count,
             disable=not shown,
-            desc=f"Stage {members[0].stage}{variant}, {count} network{'s' * (count > 1)}",
+            desc=f"Stage {members[0].stage}{variant}{later}, {count} network{'s' * (count > 1)}",
             bar_format="{desc}: {percentage:3.0f}%|{bar:25}| {elapsed}<{remaining}{postfix}",
             # A log file gets a line now and then, not ten a second.
             mininterval=0.1 if shown and sys.stderr.isatty() else 10,
