@@ -76,7 +76,7 @@ class RowsDataModule(DataSet, pl.LightningDataModule):
         return DataLoader(dataset, self.batch_size or len(rows), shuffle=shuffle)
 
 
-class SimulationData(Simulation, RowsDataModule):
+class SimulationData(RowsDataModule, Simulation):
     """One of the paper's four simulations.
 
     Args:
@@ -95,7 +95,7 @@ class SimulationData(Simulation, RowsDataModule):
     """
 
 
-class ImageData(Images, RowsDataModule):
+class ImageData(RowsDataModule, Images):
     """MNIST or Fashion-MNIST, with its standard test images.
 
     Args:
@@ -106,7 +106,7 @@ class ImageData(Images, RowsDataModule):
     """
 
 
-class TableData(LabelledFile, RowsDataModule):
+class TableData(RowsDataModule, LabelledFile):
     """A labelled table, in any format that `rpvbnn fit` reads.
 
     Args:
