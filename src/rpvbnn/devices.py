@@ -9,6 +9,7 @@ from functools import cache
 import torch
 
 from rpvbnn.errors import InputError
+from rpvbnn.imports import stop_postponing
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ def resolve_device(accelerator: str, *, small: bool = False) -> torch.device:
     cure = "Set the accelerator to cpu."
     if accelerator != "cpu" and torch.cuda.is_available():
         if not (reason := _why_unusable(None)):
+            stop_postponing()  # which is tested only on the CPU
             return torch.device("cuda", torch.cuda.current_device())
         cure = f"Install a build of torch for it, or name another card in {VISIBLE}."
         if accelerator == "auto":

@@ -13,6 +13,7 @@ from rpvbnn.model.members import Member
 from rpvbnn.model.tables import held_out_scores
 from rpvbnn.outcomes.base import Choices
 from rpvbnn.outcomes.classes.outcome import Classes
+from rpvbnn.outcomes.survival.outcome import SurvivalTimes, records
 from rpvbnn.settings import WeightingSettings
 from tests.methods.common import PRIORS, fit_and_score, result
 
@@ -78,6 +79,25 @@ def test_a_trial_folds_own_labels_do_not_choose_what_predicts_it(make_problem):
         average, _ = searched(make_problem, candidate("a", 2, steady) + candidate("b", 2, erratic))
         found.append(average.held_out.predictive[TARGETS.folds == 0])
     np.testing.assert_array_equal(*found)
+
+
+def test_a_folds_survival_times_do_not_shape_its_own_predictions():
+    rng = np.random.default_rng(0)
+    risks, folds = rng.normal(size=(3, 90, 1)).astype(np.float32), np.arange(90) % 3
+    labels = records(np.ones(90, bool), rng.exponential(np.exp(-risks.sum((0, 2)))))
+    likelihood = SurvivalTimes.learn(labels, Choices()).likelihood
+    results = [
+        result(Member(1, "a", dim, 0, fold), held_out=own[None, folds == fold])
+        for dim, own in enumerate(risks, 1)
+        for fold in range(3)
+    ]
+    found = []
+    for _ in range(2):
+        given = likelihood.encode(labels), np.ones(90, np.float32), folds, np.arange(90)
+        found.append(rank(results, Targets(likelihood, *given), WeightingSettings()).held_out)
+        labels[folds == 0] = labels[folds == 0][::-1]
+    np.testing.assert_array_equal(found[0][folds == 0], found[1][folds == 0])
+    assert not np.allclose(found[0][folds == 1], found[1][folds == 1])
 
 
 def test_equal_candidates_share_by_family_and_their_refits_share_their_weights(make_problem):

@@ -8,7 +8,7 @@ import pytest
 
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.methods.prose import FAMILY_TITLES
-from rpvbnn.outcomes.base import Choices
+from rpvbnn.outcomes.base import Choices, Request, Scored
 from rpvbnn.outcomes.survival.outcome import records
 from rpvbnn.pipeline.fit import fit_in_memory, prepare
 from rpvbnn.presets import method_settings
@@ -57,6 +57,18 @@ def test_a_guided_fit_of_survival_with_subjects_batches_and_gaps():
     ):
         assert phrase in text
     assert not re.search(r"_|member|pilot|Algorithm 1|logits|ranks", text)
+
+    def about(rows):
+        own = model.predict(frame[rows])
+        scored = Scored.of(model.outcome, own.predictive, labels[rows])
+        scored = model.outcome.at_times(scored, own, Request(times=(29, 12)))
+        return methods_section(model, scored).lead, model.outcome.score_note(scored)
+
+    text, note = about(np.arange(48) < 20)
+    assert "Brier score at time 12 were" in text
+    assert "decision curve" in text
+    assert "An AUC at time 29 needs" in note
+    assert not re.search("dynamic AUC|log-rank|decision curve", about(np.arange(48) >= 30)[0])
 
     grid = sample_table(model, {TRAINING: data}).grid
     table = pd.DataFrame(grid.rows, columns=grid.header).set_index("")

@@ -80,14 +80,19 @@ def any_method(model: Ensemble) -> list[str]:
 def by_folds(model: Ensemble, sharpening: float | None) -> list[str]:
     """Describe a choice among candidates by cross-validation, and their refit."""
     members = model.findings.members
-    tried = members[members["stage"] == 1].groupby(["view", "family", "dim"])["fold"].nunique()
-    dropped = int((tried < tried.max()).sum())
+    candidates = members[members["stage"] == 1].groupby(["view", "family", "dim"])
+    tried = candidates["fold"].nunique()
+    # A sweep trains even the hopeless on all folds, and only their weight of 0 shows them.
+    plain = model.settings.weighting.name == "held_out" and not model.settings.weighting.extras
+    weightless = (candidates["weight"].sum() == 0) & plain & (tried.max() > 2)
+    dropped = int(((tried < tried.max()) | weightless).sum())
     kept = f"The model keeps {counted(len(model.components), 'network')} of the folds."
     if members["stage"].max() > 1:
         last = members[(members["stage"] > 1) & (members["weight"] > 0)]
         count = last.groupby(["view", "family", "dim"]).ngroups
+        number = f" {count:,}" * (count > 1)
         kept = (
-            f"The model is a refit of the best {count:,} on all training samples, with "
+            f"The model is a refit of the best{number} on all training samples, with "
             f"{counted(len(model.components), 'network')} in all."
         )
     sharpened = f", and its logits were then multiplied by {sharpening}" if sharpening else ""

@@ -319,6 +319,10 @@ class Outcome(ABC):
     def cards(self, scored: "Scored", own: "Prediction | None", request: Request) -> list[Card]:
         """Make the report's cards. `own` is the rows' prediction, if one model predicted all."""
 
+    def scored_times(self, scored: "Scored") -> list[float]:
+        """Return those of the rows' `times` at which their scores are defined."""
+        return []
+
     def score_note(self, scored: "Scored") -> str:
         """Return a sentence that helps to read the scores, or ""."""
         return ""

@@ -36,6 +36,11 @@ class Compared:
             note += " and the covariates." if inputs.covariates else "."
             if whole.absent is not None and (share := used.share_of(whole.absent)):
                 note += f" The file lacks some, with {share:.0%} of its coefficients."
+            if inputs.blocks and (lacking := (~inputs.present(whole.x).all(1)).sum()):
+                note += (
+                    f" It was fitted on all blocks, and puts an absent one at its means, as it "
+                    f"must for {counted(int(lacking), 'sample')} here."
+                )
             if whole.aligned:
                 note += " It takes an aligned batch to have the training mix of outcomes."
         if COVARIATES_ALONE in kept:

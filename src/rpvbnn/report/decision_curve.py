@@ -22,10 +22,15 @@ def benefits(event: Event) -> Floats:
     return (event.risks >= thresholds) * gains
 
 
+def decided_event(scored: Scored) -> Event | None:
+    """Return the outcome's event, if some of these rows have it and some do not."""
+    event = scored.outcome.event(scored)
+    return event if event is not None and event.happened.any() and event.spared.any() else None
+
+
 def decision_cards(scored: Scored, rivals: Mapping[str, Scored]) -> list[Card]:
     """Plot the net benefit of the model and its rivals, if the outcome has an event."""
-    event = scored.outcome.event(scored)
-    if event is None or not (event.happened.any() and event.spared.any()):
+    if (event := decided_event(scored)) is None:
         return []
     # A batch whose follow-up ended too early has no weight.
     weights = event.happened + event.spared

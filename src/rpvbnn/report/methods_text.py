@@ -13,6 +13,7 @@ from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.model.samples import software
 from rpvbnn.outcomes.base import HELD_OUT, Scored
 from rpvbnn.outcomes.scores import count_groups
+from rpvbnn.report.decision_curve import decided_event
 from rpvbnn.report.summary import VIEW_TITLES, threshold_sentence
 
 Sentences = Iterable[object]  # of which those that are false are left out
@@ -135,6 +136,11 @@ def _blocks(model: Ensemble) -> Sentences:
             f"those for {main}. A sample was predicted by a weighted sum of the outputs of the "
             "models whose assays it had."
         )
+        if model.held_out is None:
+            yield (
+                "Each assay's own score, and the loss without it, came from cross-validation of "
+                "smaller fits, which had no part in the model."
+            )
     if model.for_batches is not None:
         yield (
             "A second model was fitted in the same way with each batch scaled by its own samples, "
@@ -171,14 +177,14 @@ def _statistics(scored: Scored | None) -> Sentences:
     if line := scored.outcome.line_note():
         robust = ", with errors clustered by subject" * grouped
         yield f"The calibration slope and intercept came from {line} (statsmodels){robust}."
-    if scored.times:
-        times = listed(f"{time:g}" for time in scored.times)
+    if times := [f"{time:g}" for time in scored.outcome.scored_times(scored)]:
         yield (
-            f"The cumulative/dynamic AUC and the Brier score at time {times} were weighted by the "
-            "inverse probability of censoring. Risk groups were compared by Cox regression and "
-            "the log-rank test."
+            f"The cumulative/dynamic AUC and the Brier score at time {listed(times)} were weighted "
+            "by the inverse probability of censoring."
         )
-    if scored.outcome.event(scored) is not None:
+    if scored.times and scored.outcome.information(scored.labels):
+        yield "Risk groups were compared by Cox regression and the log-rank test."
+    if decided_event(scored) is not None:
         yield "Net benefit was assessed by decision curve analysis."
     if scored.kind == HELD_OUT:
         yield "Variances were doubled, because the folds share training samples."

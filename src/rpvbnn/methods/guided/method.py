@@ -92,9 +92,11 @@ class Guided(Method):
         reading = (
             "A dimension's probability is how often it predicts held-out rows best when the rows "
             "are resampled, with a mild preference for small ones. On the right are those losses "
-            "for each family of projections in its best view, without the candidates that were "
-            "dropped after two folds. The shaded neighbourhood is the interval."
+            "for each family of projections, in its best view. The shaded neighbourhood is the "
+            "interval."
         )
+        if report.searched(model)["held_out_loss"].isna().any():
+            reading += " Candidates that were not fitted on all folds are left out."
         return report.dimension_card(model, _draw_losses, self.dimension_sentence(model), reading)
 
     def member_cards(self, model: Ensemble) -> list[Card]:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import torch
 
-from rpvbnn.arrays import Array, Floats, Floats32, Ints, Reals
+from rpvbnn.arrays import Array, Floats, Floats32, Ints, Mask, Reals
 from rpvbnn.errors import InputError
 from rpvbnn.likelihoods import Likelihood
 from rpvbnn.likelihoods.base import Targets
@@ -58,16 +58,23 @@ def rank(
         outputs = [_levelled(z, folds) for z in outputs]
     row_weights = targets.scoring_weights
     tempering = constants.TEMPERING * worth(row_weights, cohorts, settings.cohort_correlation)
-    tried = (at_scales(z, constants.SCALES, likelihood) for z in outputs)
-    scores: Array = (
-        np.stack([*map(targets.log_scores, tried)]) * row_weights
-    )  # (candidates, scales, rows)
+
+    def row_scores(rows: Mask | slice) -> Array:
+        """The weighted log scores (candidates, scales, rows) of these rows, taken on their own."""
+        own = replace(targets, labels=targets.labels[rows])
+        tried = (at_scales(z[:, rows], constants.SCALES, likelihood) for z in outputs)
+        return np.stack([*map(own.log_scores, tried)]) * row_weights[rows]
+
+    scores = row_scores(slice(None))
     scales = constants.SCALES * (constants.SHARPENING if likelihood.averaging_blurs else 1.0)
 
     def weigh(fold: int | None) -> tuple[Floats, Ints, dict[Candidate, float]]:
         """Without this fold, each candidate's weight and scale's index, and the shortlist."""
         rows = folds != fold
-        sums = scores.sum(-1) if fold is None else scores @ rows
+        if fold is None:
+            sums = scores.sum(-1)
+        else:  # a relative score compares a row with the others, which must not be the fold's
+            sums = row_scores(rows).sum(-1) if likelihood.relative else scores @ rows
         totals = likelihood.pooled(sums, float(row_weights @ rows))
         weights, picks = _weigh(totals, prior + _barred(candidates, kept, fold), tempering)
         shortlist = _shortlist(candidates, weights)
@@ -75,7 +82,8 @@ def rank(
             some = [i for i, one in enumerate(candidates) if candidate_of(one) in shortlist]
             parts = np.vstack([at_scales(outputs[i], scales[[picks[i]]], likelihood) for i in some])
             weights = np.zeros_like(weights)
-            weights[some] = stacking_weights(parts, likelihood, targets.labels, row_weights * rows)
+            given = targets.labels[rows], row_weights[rows]
+            weights[some] = stacking_weights(parts[:, rows], likelihood, *given)
         return weights, picks, shortlist
 
     held_out = np.zeros(at_scales(outputs[0], scales[:1], likelihood).shape[1:])

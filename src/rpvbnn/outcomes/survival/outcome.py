@@ -11,7 +11,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import ArrayLike
 
 from rpvbnn.arrays import Array, Floats, Ints, Labels, Predictive
-from rpvbnn.display.page import Card
+from rpvbnn.display.page import Card, listed
 from rpvbnn.display.plots import ColourKey, quantile_bins
 from rpvbnn.errors import InputError
 from rpvbnn.io import ReadOptions, Table
@@ -155,13 +155,18 @@ class SurvivalTimes(Outcome):
         }
 
     def event(self, scored: Scored) -> Event | None:
-        if scored.surviving is None:
+        """The event by the first of the times that these rows can score."""
+        if scored.surviving is None or not (times := self.scored_times(scored)):
             return None
-        time = scored.times[0]
         weights = np.zeros((2, len(scored.labels)))
         for rows in scored.parts:
-            weights[:, rows] = censoring.weights_at(scored.labels[rows], time)
-        return Event(f"the event by time {time:g}", 1 - scored.surviving[:, 0], *weights)
+            weights[:, rows] = censoring.weights_at(scored.labels[rows], times[0])
+        risks = 1 - scored.surviving[:, scored.times.index(times[0])]
+        return Event(f"the event by time {times[0]:g}", risks, *weights)
+
+    def scored_times(self, scored: Scored) -> list[float]:
+        scores = scored.scores()
+        return [time for time in scored.times if np.isfinite(scores[f"auc@{time:g}"])]
 
     def calibrated_on(self, some: HeldOut) -> Self:
         """The baseline hazard is estimated anew. The risk groups' cuts read no label, and stay."""
@@ -223,13 +228,18 @@ class SurvivalTimes(Outcome):
         timed = self.at_times(scored, own or Prediction.of(self, scored.predictive), request)
         return [
             *report.risk_group_cards(scored, None if own is None else self.risk_groups(own)),
-            report.calibration_card(timed),
+            report.calibration_card(timed, (self.scored_times(timed) or timed.times)[0]),
         ]
 
     def score_note(self, scored: Scored) -> str:
         note = "Concordance is Harrell's C."
-        if scored.times:
-            note += " Scores at a time allow for censoring, and need follow-up that long."
+        times = self.scored_times(scored)
+        if times:
+            note += " Scores at a time allow for censoring."
+        if others := [f"{time:g}" for time in scored.times if time not in times]:
+            note += (
+                f" An AUC at time {listed(others)} needs events before, and follow-up beyond it."
+            )
         return note
 
     def line_note(self) -> str:

@@ -40,14 +40,13 @@ def risk_group_cards(scored: Scored, groups: Ints | None) -> list[Card]:
     return [curves, _hazard_ratios(scored, groups, cut)]
 
 
-def calibration_card(scored: Scored) -> Card:
-    """Plot the observed against the predicted risk, at the first of the rows' `times`."""
+def calibration_card(scored: Scored, time: float) -> Card:
+    """Plot the observed against the predicted risk, at one of the rows' `times`."""
     assert scored.surviving is not None
-    time = scored.times[0]
     followed = [own & np.isfinite(risk_by(scored.labels[own], time)) for own in scored.parts]
     if not np.any(followed):
         return Card("Calibration", f"These rows were not followed up to time {time:g}.")
-    predicted = 1 - scored.surviving[np.any(followed, axis=0), 0]
+    predicted = 1 - scored.surviving[np.any(followed, axis=0), scored.times.index(time)]
     scored = scored.take(np.any(followed, axis=0))
     card = calibration_plot(
         scored,
