@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from rpvbnn import InputError, RPVBNNClassifier
+from rpvbnn import InputError, RPVBNNClassifier, RPVBNNRegressor
 from tests.estimators.conftest import linear, small
 
 
@@ -87,6 +87,15 @@ def test_a_panels_estimate_on_random_labels_is_chance():
     assert model.signal_found_ is False
     assert model.held_out_scores_.auc[0] < 0.65
     np.testing.assert_array_equal(model.predict(x[:, model.panel_]), model.predict(x))
+
+
+def test_a_category_that_moves_no_prediction_has_no_importance():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(200, 80))).add_prefix("g").assign(sex=["F", "M"] * 100)
+    model = linear(RPVBNNRegressor).set_params(covariates=["sex"]).fit(x, x.g0 + 0.1 * x.g1)
+    moved = model.predict(x.assign(sex="F")) - model.predict(x.assign(sex="M"))
+    assert np.abs(moved).max() < 0.1
+    assert model.feature_importances_[-1] < 0.05 * model.feature_importances_[0]
 
 
 def test_covariates_reach_every_member_and_stay_beside_a_panel():

@@ -92,9 +92,14 @@ class Influence:
         likelihood = self._problem.likelihood
         network = self._problem.architecture(member).restore(fitted.posterior).to(inputs)
         with seeded(fitted.posterior.seed):
-            return input_gradients(
+            gradients = input_gradients(
                 lambda z: likelihood.contrasts(likelihood.link(network(z))), inputs
             )
+        if count := self._problem.covariates:
+            # A category's indicators cannot all rise at once, so a slope that way moves nothing.
+            centred = inputs[:, -count:] - inputs[:, -count:].mean(0)
+            gradients[..., -count:] @= torch.linalg.pinv(centred, rtol=1e-4) @ centred
+        return gradients
 
 
 def effects_of(problem: Problem, slopes: Floats) -> Effects:
