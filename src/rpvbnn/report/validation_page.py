@@ -15,7 +15,6 @@ from rpvbnn.outcomes.base import Prediction, Request, Scored
 from rpvbnn.outcomes.scores import beats_chance, score_intervals, score_name
 from rpvbnn.report import summary
 from rpvbnn.report.compared import Compared
-from rpvbnn.report.feature_cards import Samples, sample_cards
 from rpvbnn.report.methods_text import comparator_sentences, methods_section
 from rpvbnn.report.performance import Performance, with_interval
 from rpvbnn.report.sample_table import sample_table
@@ -69,6 +68,8 @@ class Validation:
         return "\n" + "\n\n".join(filter(None, parts)) + "\n"
 
     def page(self, title: str, notes: Sequence[str], warnings: Sequence[str]) -> Page:
+        from rpvbnn.report.feature_cards import Samples, sample_cards  # it imports Matplotlib
+
         model, own = self.model, self.performance
         name = model.outcome.headline
         finding = f"{score_name(name)} {with_interval(name, own.table)}"
