@@ -80,7 +80,7 @@ def test_numbers_and_survival_beside_their_covariates(rpvbnn, tumours, flags, sc
 
 
 def test_the_positive_class_is_called_at_its_threshold_by_a_panel(rpvbnn, tumours):
-    frame = tumours(rows=120)
+    frame = tumours(rows=400)
     frame.assign(TP53=frame.TP53 - 4.5 * (frame.diagnosis == "tumour")).to_csv("t.csv")
     flags = ["--label=diagnosis", "--splits=1", "--baselines=none", "--json", "--panel=2", RAW]
     result = json.loads(
