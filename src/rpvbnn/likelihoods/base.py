@@ -221,8 +221,10 @@ class Targets:
     def null_evidence(self) -> float:
         return self.likelihood.null_evidence(self.labels, self.row_weights)
 
-    def log_scores(self, predictive: Reals) -> Reals:
-        """Return each row's log score (..., rows) under predictives of shape (..., rows, k)."""
-        return self.likelihood.log_score(
-            torch.tensor(predictive), torch.tensor(self.labels)
-        ).numpy()
+    def log_scores(self, predictive: Reals, rows: Mask | slice = slice(None)) -> Reals:
+        """Return the log scores (..., rows) of these rows, from their predictives (..., rows, k).
+
+        No other row's label counts, even in a score that compares rows.
+        """
+        labels = torch.tensor(self.labels[rows])
+        return self.likelihood.log_score(torch.tensor(predictive), labels).numpy()

@@ -31,6 +31,7 @@ class PanelSearch:
     chosen: Floats  # (inputs,): the share of the folds whose own panel held each
     # (2,): the held-out headline score of the equation and of the networks, if both were tried
     rivals: Floats | None = None
+    intervals: Floats | None = None  # (2, sizes): the ends of the scores' 95% intervals
 
     @property
     def is_empty(self) -> bool:

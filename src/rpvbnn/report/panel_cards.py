@@ -77,6 +77,7 @@ def methods_sentences(model: Ensemble) -> list[str]:
         f"The BIC set its size, and {bound}." * (model.settings.preprocess.panel == "auto"),
         again,
         "Counts and skewed values entered as binary logarithms, with a pseudocount." * bool(logged),
+        "The need for a reference was judged once, on all training samples." * bool(logged),
         _reference_sentence(model),
         _model_sentence(model),
     ]
@@ -190,16 +191,18 @@ def _coefficient_plot(model: Ensemble, table: pd.DataFrame) -> Card:
 def _score_against_size(search: PanelSearch, size: int, score: str) -> Card:
     figure, (axes,) = new_figure()
     axes.plot(search.sizes, search.scores, "o-", color=BLUE, lw=1.6)
+    if search.intervals is not None:
+        axes.vlines(search.sizes, *search.intervals, color=BLUE, lw=1)
     axes.axvline(size, color=ORANGE, lw=1.3, zorder=1)
     axes.set_xscale("log")
     axes.xaxis.set_minor_locator(NullLocator())
     fix_ticks(axes.xaxis, search.sizes, [str(count) for count in search.sizes])
     label(axes, "Features in the panel", f"Held-out {score_name(score)}")
     sentence = (
-        "The score of a quick ridge model on panels that each fold chose for itself; the line "
-        "marks this panel. Each point is as uncertain as the model's own score, so taking the size "
-        "where it peaks would flatter the estimate."
+        "The score of a quick ridge model on panels that each fold chose for itself; the orange "
+        "line marks this panel. Taking the size where it peaks would flatter the estimate."
     )
+    sentence += " The bars are 95% intervals." * (search.intervals is not None)
     return Card("Score against panel size", sentence, figure, badge="held-out rows")
 
 

@@ -44,12 +44,10 @@ def kept_by_fold(
     kept = {}
     for fold in TRIAL_FOLDS:
         rows = targets.folds == fold
-        own = replace(targets, labels=targets.labels[rows])
         weights = targets.scoring_weights[rows]
         outputs = (np.asarray(sound[replace(one, fold=fold)].held_out) for one in candidates)
-        sums = [
-            own.log_scores(at_scales(z, constants.SCALES, likelihood)) @ weights for z in outputs
-        ]
+        tried = (at_scales(z, constants.SCALES, likelihood) for z in outputs)
+        sums = [targets.log_scores(own, rows) @ weights for own in tried]
         totals = likelihood.pooled(np.array(sums), float(weights.sum()))  # (candidates, scales)
         scores = share * (totals + SCALE_LOG_PRIOR).max(1) + prior / constants.TEMPERING
         hopeless = scores < np.nanmax(scores) - constants.HOPELESS

@@ -61,9 +61,8 @@ def rank(
 
     def row_scores(rows: Mask | slice) -> Array:
         """The weighted log scores (candidates, scales, rows) of these rows, taken on their own."""
-        own = replace(targets, labels=targets.labels[rows])
         tried = (at_scales(z[:, rows], constants.SCALES, likelihood) for z in outputs)
-        return np.stack([*map(own.log_scores, tried)]) * row_weights[rows]
+        return np.stack([targets.log_scores(own, rows) for own in tried]) * row_weights[rows]
 
     scores = row_scores(slice(None))
     scales = constants.SCALES * (constants.SHARPENING if likelihood.averaging_blurs else 1.0)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from rpvbnn.data.views import MANY_FEATURES
 from rpvbnn.errors import InputError
 from rpvbnn.model.findings import PanelSearch
 from rpvbnn.outcomes.adjustment import residuals, with_curves
+from rpvbnn.outcomes.base import Scored
+from rpvbnn.outcomes.scores import score_intervals
 from rpvbnn.pipeline.feature_tests import feature_tests
 from rpvbnn.pipeline.panel.values import panel_values
 from rpvbnn.projections.guide import entry_order, strongest
@@ -81,7 +84,7 @@ def choose_panels(problem: Problem) -> PanelSearch:
     chosen = np.mean([pd.Index(names).isin([*tables.panels[fold]]) for fold in folds[1:]], axis=0)
     scores = _scores_by_size(problem, [choosers[fold] for fold in folds[1:]], sizes)
     tables.release()
-    return PanelSearch(sizes, scores, chosen)
+    return PanelSearch(sizes, scores[0], chosen, intervals=scores[1:])
 
 
 class _Candidates:
@@ -289,7 +292,10 @@ def _by_entry(problem: Problem, fold: int | None, size: int) -> list[str]:
 
 
 def _scores_by_size(problem: Problem, choosers: Sequence[_Chooser], sizes: Ints) -> Floats:
-    """Return the held-out headline score of a ridge regression on panels of each size."""
+    """Score a ridge regression on panels of each size, on held-out rows.
+
+    Returns the headline score and the ends of its interval. Shape (3, sizes).
+    """
     targets, outcome = problem.targets, problem.outcome
     y = targets.likelihood.regressands(targets.labels).astype(np.float64)
     outputs = np.zeros((len(sizes), *y.shape))
@@ -305,5 +311,9 @@ def _scores_by_size(problem: Problem, choosers: Sequence[_Chooser], sizes: Ints)
             slopes = np.linalg.solve(gram, x[seen].T @ y[seen])
             outputs[index, unseen] = y[seen].mean(0) + x[unseen] @ slopes
     predictives = outcome.likelihood.predictive(torch.from_numpy(outputs)).numpy()
-    given = problem.train.labels, problem.batches
-    return np.array([outcome.summary(p, *given)[outcome.headline] for p in predictives], float)
+    tables = []
+    for predictive in predictives:
+        scored = Scored.held_out(replace(outcome, held_out=problem.held_out(predictive)))
+        assert scored is not None
+        tables.append(score_intervals(scored).reindex([outcome.headline]).to_numpy()[0])
+    return np.stack(tables, axis=1)

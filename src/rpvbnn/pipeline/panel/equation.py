@@ -217,9 +217,7 @@ def _chosen_shrinkage(
     for fit in fits.values():
         raw[:, fit.unseen] = fit.modes[:, :1] + fit.x[fit.unseen] @ fit.modes[:, 1 : fit.terms]
     outputs = likelihood.link(torch.tensor(raw))
-    scores = np.stack(
-        [targets.log_scores(likelihood.predictive(s * outputs).numpy()) for s in _STRETCHES], axis=1
-    )
+    predictives = torch.stack([likelihood.predictive(s * outputs) for s in _STRETCHES], 1).numpy()
     prior = (
         -np.add.outer(
             np.square(np.log(_DEVIATIONS / _USUAL_DEVIATION) / _DEVIATION_SD),
@@ -229,7 +227,9 @@ def _chosen_shrinkage(
     )
     chosen = {}
     for fold in (None, *fits):
-        weights = targets.scoring_weights * (targets.folds != fold)
+        rows = targets.folds != fold
+        scores = targets.log_scores(predictives[..., rows, :], rows)
+        weights = targets.scoring_weights[rows]
         posterior = prior + likelihood.pooled(scores @ weights, weights.sum())
         index, stretch = np.unravel_index(posterior.argmax(), posterior.shape)
         chosen[fold] = int(index), float(_STRETCHES[stretch])
