@@ -64,6 +64,16 @@ def answers_of_version_3(folder):
         "dimension": [classes.best_dim_, *classes.dim_interval_, classes.model_dim_],
         "intervals": number.predict_interval(rows),
         **answers_on_blocks(RPVBNNClassifier.load(folder / "blocks"), rows),
+        **answers_of_a_panel(folder / "panel", rows),
+    }
+
+
+def answers_of_a_panel(folder, rows):
+    model, stored = RPVBNNClassifier.load(folder), load_model(folder)[0]
+    return {
+        "by_equation": model.predict_proba(rows),
+        "coefficients": model.equation_.coefficient.dropna(),
+        "by_lasso": stored.comparators["lasso"].predictive(rows.to_numpy()),
     }
 
 

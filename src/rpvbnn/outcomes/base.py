@@ -325,9 +325,11 @@ class Outcome(ABC):
         """Name what each column of the slopes changes, and pick one to report for each feature."""
         return [self.moved_name], np.zeros(len(slopes), np.int64)
 
-    @abstractmethod
     def equation_form(self) -> EquationForm:
-        """Say how a panel's linear model is written down."""
+        """Say how a panel's linear model is written down; by default, as its raw outputs."""
+        count = self.likelihood.outputs
+        names = [str(index) * (count > 1) for index in range(count)]
+        return EquationForm(names, np.eye(count), "the model's output", [])
 
     # Reports.
 
