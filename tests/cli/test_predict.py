@@ -230,7 +230,7 @@ def test_mistakes_take_one_line(refused, fitted, new):
     for flag, message in {
         "--at=5": "for survival",
         "--task=regression": "for classification",
-        "--report=r.html": "needs samples with labels",
+        "--report=r.html": "needs samples with known outcomes",
         "--align --batch=diagnosis": "leave --batch out",
         "--out=p.csv --explain=p.csv": "both need",
     }.items():

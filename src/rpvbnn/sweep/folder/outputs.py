@@ -78,4 +78,4 @@ def read_summary(folder: Path) -> dict[str, Any] | None:
 
 
 def read_members(folder: Path) -> pd.DataFrame:
-    return upgrade.members(pd.read_csv(folder / "members.csv", float_precision="round_trip"))
+    return upgrade.members(pd.read_csv(folder / "members.csv", engine="pyarrow"))
