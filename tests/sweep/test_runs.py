@@ -57,7 +57,9 @@ def test_a_plain_run_is_the_pipeline_in_memory(method, run):
     data = load_data(config["data"], 0)
     expected = fit_in_memory(prepare(data.train, to_settings(config)))
     model, _ = load_model(run.folder / "model")
-    pd.testing.assert_frame_equal(model.findings.members, expected.findings.members)
+    # A sweep also trains a hopeless candidate on its later folds, and so has its loss.
+    tables = (own.findings.members.query("weight > 0 or fold.isna()") for own in (model, expected))
+    pd.testing.assert_frame_equal(*(table.reset_index(drop=True) for table in tables))
     np.testing.assert_allclose(
         *(m.predict(data.test.features).predictive for m in (model, expected)), atol=1e-12
     )
