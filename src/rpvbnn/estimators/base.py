@@ -104,7 +104,7 @@ class RPVBNNEstimator(BaseEstimator):
         held_out_scores_: A DataFrame of the scores on held-out rows: of all, and of each batch.
         block_scores_: With blocks, a DataFrame with a row for each: its `rows` and
             `importance`, its held-out score `alone`, and the `loss_without` it, with 95% intervals.
-            `attrs["score"]` names the score, which is a log Bayes factor if no row was held out.
+            `attrs["score"]` names the score.
         feature_blocks_: With blocks, the block of each input column, or "".
         members_: A DataFrame with a row for each network that was trained.
     """
