@@ -1,7 +1,9 @@
 """Spreads small, independent numerical jobs over the cores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -12,20 +14,36 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
+
 
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `function` to the items in as many threads as torch has, each with one BLAS thread.
 
     That suits small matrices, and makes the rounding independent of the number of cores.
     """
-    workers = min(torch.get_num_threads(), len(items))
-    with _blas().limit(limits=1):
+    workers = min(_WORKERS.get() or torch.get_num_threads(), len(items))
+    with _libraries("blas").limit(limits=1):
         if workers <= 1:
             return [function(item) for item in items]
         with ThreadPoolExecutor(workers) as pool:
             return list(pool.map(function, items))
 
 
+@contextmanager
+def small_matrices() -> Iterator[None]:
+    """Leave the cores to `map_in_threads` alone.
+
+    After each small product, the threads of BLAS and of torch would spin, and so slow the others.
+    """
+    token = _WORKERS.set(_WORKERS.get() or torch.get_num_threads())
+    try:
+        with _libraries("blas").limit(limits=1), _libraries("openmp").limit(limits=1):
+            yield
+    finally:
+        _WORKERS.reset(token)
+
+
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries(kind: str) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api=kind)

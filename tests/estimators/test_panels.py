@@ -217,6 +217,21 @@ def test_networks_are_kept_for_a_planted_xor():
     assert "which did clearly better" in panel_cards.terminal_text(model._ensemble)
 
 
+def test_a_panel_of_networks_scores_its_blocks_and_saves_them(tmp_path):
+    """Neither of the two blocks that interact tells anything alone, and the third is idle."""
+    x = np.random.default_rng(0).normal(size=(300, 30))
+    settings = LEAST | {"projection.families": ["principal"], "preprocess.views": ["raw"]}
+    blocks = {"a": range(10), "b": range(10, 20), "idle": range(20, 30)}
+    model = RPVBNNClassifier(panel_size=2, blocks=blocks, settings=settings, random_state=0)
+    model.fit(x, x[:, 7] * x[:, 13] > 0).save(tmp_path / "model")
+    assert model.equation_ is None
+    scores = RPVBNNClassifier.load(tmp_path / "model").block_scores_
+    np.testing.assert_allclose(scores.alone, 0.5, atol=0.12)
+    np.testing.assert_allclose(scores.loss_without, [0.5, 0.5, 0], atol=0.12)
+    x[:, :10] = np.nan
+    assert model.predict_set(x).all(1).mean() > 0.6
+
+
 def test_an_absent_block_has_its_own_scores_and_threshold():
     rng, y = np.random.default_rng(0), np.arange(2400) % 2
     x = rng.normal(size=(2400, 12)) + np.outer(y, np.r_[1, [0] * 5, 2.5, [0] * 5])

@@ -1,14 +1,17 @@
 import io
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
+from openpyxl.cell import MergedCell
 
 from rpvbnn.data.inputs import FeatureSchema
 from rpvbnn.errors import InputError
 
+ODF = "urn:oasis:names:tc:opendocument:xmlns"
 NUMBERS = np.random.default_rng(1).normal(size=(12, 3)).round(2)
 
 
@@ -225,7 +228,38 @@ def merged(rows, *ranges):
     return buffer.getvalue()
 
 
-def test_a_merged_cell_stands_for_all_that_it_covers(read):
+def merged_in_ods(rows, *ranges):
+    sheet = load_workbook(io.BytesIO(merged(rows, *ranges))).active
+    spans = {area.start_cell.coordinate: area.size for area in sheet.merged_cells.ranges}
+
+    def cell(one):
+        if isinstance(one, MergedCell):
+            return "<table:covered-table-cell/>"
+        size = spans.get(one.coordinate, {})
+        about = "".join(f' table:number-{axis}-spanned="{n}"' for axis, n in size.items())
+        if one.value is None:
+            return "<table:table-cell/>"
+        text = f"<text:p>{one.value}</text:p>"
+        return f'<table:table-cell office:value-type="string"{about}>{text}</table:table-cell>'
+
+    lines = "".join(
+        f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in sheet
+    )
+    spaces = (f'xmlns:{n}="{ODF}:{n}:1.0"' for n in ("office", "table", "text"))
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
+            f'<table:table table:name="A">{lines}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("merged", [merged, merged_in_ods])
+def test_a_merged_cell_stands_for_all_that_it_covers(read, merged):
     x = [[1.5, 2, 7], [3, 4.5, 1], [5, 6, 2.5], [7, 8, 0.5]]
     ids, arms = ["s1", "s2", "s3", "s4"], ["drug", "drug", "sham", "sham"]
     down = [["Trial"], ["sample", "arm", "Lipids"], [None, None, "a", "b", "c"]]

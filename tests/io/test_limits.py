@@ -196,3 +196,34 @@ def test_percentages_are_fractions(read):
     )
     with pytest.raises(InputError, match="'marker' has '40' among percentages"):
         read(study(["12%", "40"]).to_csv())
+
+
+SIGNED = [0.62, -1.5, 2.25, -0.4, 1.1, 0.2, 3.0, -2.0]
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-"])
+@pytest.mark.parametrize("mark", [".", ","])
+def test_negatives_as_accountants_write_them(read, form, mark):
+    cells = [(form.format(-x) if x < 0 else str(x)).replace(".", mark) for x in SIGNED]
+    frame = pd.DataFrame({"marker": cells, "other": range(20, 100, 10)}, [*"abcdefgh"])
+    for text in frame.to_csv(sep=";"), frame[1:2].to_csv(sep=";"):
+        table = read(text, known=["marker", "other"])
+        assert table.features["marker"].tolist() in (SIGNED, [-1.5])
+        assert "read as negative" in " ".join(table.notes)
+    if mark == ".":
+        assert read(frame.to_csv(), label="marker", task="regression").labels.tolist() == SIGNED
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["(0.02)", "(0.04)", "1.5", "2.5", "0.4", "7.5", "0.1"],  # estimates under a limit
+        ["(1.5)", "-0.5", "2.5"],
+        ["(7.5)", *(f"{n}.25" for n in range(20))],  # one that failed a check
+    ],
+)
+def test_brackets_that_may_flag_a_value_are_refused(read, cells):
+    frame = pd.DataFrame({"marker": cells, "other": 0.5}).rename(index="s{}".format)
+    for options in {}, {"label": "marker", "task": "regression"}:
+        with pytest.raises(InputError, match=r"'marker' has '\(.*negative number or a flagged"):
+            read(frame.to_csv(), **options)

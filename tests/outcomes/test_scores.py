@@ -138,9 +138,12 @@ def test_the_summary_of_classes_agrees_with_scikit_learn(classes, present, posit
     )
 
 
-def test_the_summary_of_rows_of_one_class_has_no_auc():
+def test_rows_of_one_class_have_no_score_that_needs_two():
     summary = Classes(Categorical.numbered(2)).summary(np.tile([0.2, 0.8], (5, 1)), np.ones(5, int))
-    assert (summary["auc"], summary["balanced_accuracy"]) == (None, 1)
+    assert (summary["auc"], summary["balanced_accuracy"]) == (None, None)
+    table = score_intervals(two_classes(np.array([0.8, 0.9, 0.3, 0.7]), np.ones(4, int)))
+    assert table.estimate.sensitivity == 0.75
+    assert not {"ppv", "npv", "specificity"} & set(table.index)
 
 
 @pytest.mark.parametrize(

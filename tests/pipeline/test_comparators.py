@@ -7,6 +7,7 @@ import scipy.sparse
 from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from rpvbnn import RPVBNNRegressor
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.model.storage import load_model, save_model
 from rpvbnn.outcomes.survival.outcome import records
@@ -104,3 +105,12 @@ def test_comparators_take_gaps_text_and_absent_blocks_and_are_saved(tmp_path):
 def test_the_lasso_of_noise_stays_near_a_guess(x):
     model = fitted(Dataset(x, np.arange(40) % 4 == 0))
     assert np.abs(compared(model, x)["lasso"][:, 1] - 0.25).mean() < 0.1
+
+
+def test_an_estimators_model_keeps_its_comparators(tmp_path):
+    least = {"projection.families": ["linear"], "averaging.refit_members": 1}
+    model = RPVBNNRegressor(max_epochs=1, covariates=[0], settings=least, random_state=0)
+    model.fit(X, SIGNAL).save(tmp_path / "model")
+    kept = load_model(tmp_path / "model")[0].comparators
+    assert set(kept) == {"lasso", "covariates"}
+    assert np.corrcoef(kept["lasso"].predictive(X)[:, 0], SIGNAL)[0, 1] > 0.8

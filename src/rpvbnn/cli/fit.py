@@ -43,7 +43,6 @@ def run(args: argparse.Namespace) -> None:
     from rpvbnn.model.storage import save_model
     from rpvbnn.model.tables import held_out_table
     from rpvbnn.outcomes.base import Request
-    from rpvbnn.pipeline.comparators import with_comparators
     from rpvbnn.pipeline.fit import fit_in_memory, prepare
     from rpvbnn.report.model_page import ModelReport
 
@@ -54,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("This method holds no sample out. For --held-out, use --method guided.")
     notes = [*table.notes, *(WARNING + note for note in problem.notes.values())]
     print(with_notes(description, notes), flush=True)
-    model = with_comparators(fit_in_memory(problem, progress=True), problem)
+    model = fit_in_memory(problem, progress=True, compared=True)
     train = replace(data, features=table.features)  # for the samples' names
     report = ModelReport(model, train, request=request)
     page = report.page(files.title(args), table.notes)

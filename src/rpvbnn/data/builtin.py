@@ -43,7 +43,7 @@ GROUP_DEFAULTS = {
 }
 
 
-class DataSet(ABC):
+class DataSource(ABC):
     """Rows that are read into memory, and split when they are first needed."""
 
     def __init__(
@@ -72,7 +72,7 @@ class DataSet(ABC):
         return Splits.of(self.read(), self.test_size, self.val_size, self.split_seed)
 
 
-class Simulation(DataSet):
+class Simulation(DataSource):
     """One of the paper's four simulations."""
 
     def __init__(
@@ -103,7 +103,7 @@ class Simulation(DataSet):
         return Source(simulate(self.name, **self._options), notes=notes, recipe=recipe)
 
 
-class Images(DataSet):
+class Images(DataSource):
     """MNIST or Fashion-MNIST."""
 
     def __init__(
@@ -123,7 +123,7 @@ class Images(DataSet):
         return Source(train, test, notes=("The standard training and test images.",))
 
 
-class LabelledFile(DataSet):
+class LabelledFile(DataSource):
     """A labelled table in one file, or in a file for each block."""
 
     def __init__(

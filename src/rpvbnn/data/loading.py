@@ -8,7 +8,7 @@ from rpvbnn.data.builtin import (
     GROUP_DEFAULTS,
     READ_OPTIONS,
     TABLES,
-    DataSet,
+    DataSource,
     Images,
     LabelledFile,
     Simulation,
@@ -27,7 +27,7 @@ _HOOKS = (
     "transfer_batch_to_device",
     "on_after_batch_transfer",
 )
-_SETS: dict[str, type[DataSet]] = {
+_SETS: dict[str, type[DataSource]] = {
     **{f"simulate{number}": Simulation for number in range(1, 5)},
     **dict.fromkeys(("mnist", "fashion_mnist"), Images),
     **dict.fromkeys(TABLES, LabelledFile),

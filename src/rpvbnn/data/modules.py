@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from rpvbnn.arrays import dense
-from rpvbnn.data.builtin import DataSet, Images, LabelledFile, Simulation
+from rpvbnn.data.builtin import DataSource, Images, LabelledFile, Simulation
 from rpvbnn.data.dataset import Dataset
 from rpvbnn.data.inputs import Inputs
 from rpvbnn.data.preparation import Scaler
@@ -19,7 +19,7 @@ from rpvbnn.outcomes.base import Choices
 from rpvbnn.settings import PreprocessSettings
 
 
-class RowsDataModule(DataSet, pl.LightningDataModule):
+class RowsDataModule(DataSource, pl.LightningDataModule):
     """Holds rows in memory. Its loaders give (x, y), scaled by the training rows.
 
     Args:

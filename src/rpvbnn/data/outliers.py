@@ -20,15 +20,29 @@ def outlyingness(x: Reals) -> Reals:
 
     It is 0 where the range says nothing: in a short table, or a column that is mostly one value.
     """
-    ordered = np.sort(x, axis=0)
-    count = (~np.isnan(x)).sum(0)
+    low, high, width = _central_range(x)
+    with np.errstate(all="ignore"):
+        return np.fmax(np.maximum(low - x, x - high) / width, 0)
+
+
+def are_outliers(x: Reals, limit: float) -> Mask:
+    """Mark the cells whose `outlyingness` is over the limit."""
+    low, high, width = _central_range(x)
+    with np.errstate(all="ignore"):
+        return (x < low - limit * width) | (x > high + limit * width)
+
+
+def _central_range(x: Reals) -> tuple[Reals, Reals, Reals]:
+    """Return the ends of each column's central 95%, and its width; infinite if it says nothing."""
+    ordered = x.T.copy()
+    ordered.sort()
+    count = len(x) - np.count_nonzero(np.isnan(x), axis=0)
     tail = np.ceil(_TAIL * count).astype(np.intp).clip(max=len(x) - 1)
     columns = np.arange(x.shape[1])
-    low, high = ordered[tail, columns], ordered[np.maximum(count - 1 - tail, 0), columns]
-    varied = ordered[count // 4, columns] < ordered[count * 3 // 4, columns]
+    low, high = ordered[columns, tail], ordered[columns, np.maximum(count - 1 - tail, 0)]
+    varied = ordered[columns, count // 4] < ordered[columns, count * 3 // 4]
     with np.errstate(all="ignore"):
-        width = np.where(varied & (count >= _LEAST_ROWS), high - low, np.inf)
-        return np.fmax(np.maximum(low - x, x - high) / width, 0)
+        return low, high, np.where(varied & (count >= _LEAST_ROWS), high - low, np.inf)
 
 
 def describe_outliers(
@@ -62,11 +76,14 @@ def _suspicion(x: Reals, natural: View, measured: Mask, limit: float) -> Reals:
     """
     if isinstance(natural, Logarithms):
         far = outlyingness(np.log(x.clip(0) + natural.pseudocount))
-        far = np.where(measured, np.where(x < 0, limit * _BEYOND_TAILS - x, far), outlyingness(x))
+        far[x < 0] = limit * _BEYOND_TAILS - x[x < 0]
+        far[:, ~measured] = outlyingness(x[:, ~measured])
     else:
         far = outlyingness(x)
         tailed = (far > limit).any(0) & ~(x < 0).any(0)  # may be merely skewed
         values = x[:, tailed].astype(np.float64)
         logs = np.log(values + np.nanmedian(values, axis=0) + 1e-300)
         far[:, tailed] *= outlyingness(logs) > limit
-    return far * (x != 0) * ((far > limit * _BEYOND_TAILS) | np.isin(x, _CODES))
+    out = far > limit
+    far[out] *= (x[out] != 0) & ((far[out] > limit * _BEYOND_TAILS) | np.isin(x[out], _CODES))
+    return far

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from rpvbnn.arrays import Floats, Ints, Mask, Reals
-from rpvbnn.data.views import MANY_FEATURES, Logarithms, View
+from rpvbnn.data.views import MANY_FEATURES, MOST_CODES, Logarithms, View
 
-_MOST_CODES = 20  # whole numbers of so few kinds are genotypes or grades, and no counts
 _CLOSED = 0.05  # totals that vary by less than this share have been made equal already
 # Standard deviations of a logarithm: of depths that matter, and of a reference that is good enough.
 _VARIED_DEPTH = 0.2
@@ -86,7 +85,7 @@ def are_counts(x: Reals) -> bool:
     values = x[x > 0]
     if not _may_have_depth(x) or (values % 1 == 0).mean() < _COMMON:
         return False
-    return len(np.unique(values)) > _MOST_CODES and (Logarithms.suits(x) or _depth_varies(x))
+    return len(np.unique(values)) > MOST_CODES and (Logarithms.suits(x) or _depth_varies(x))
 
 
 def are_diluted(x: Reals) -> bool:

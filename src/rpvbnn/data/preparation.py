@@ -12,7 +12,7 @@ from rpvbnn import arrays
 from rpvbnn.arrays import Floats, Floats32, Ints, Mask, Matrix, Reals
 from rpvbnn.data.blockwise import Blockwise
 from rpvbnn.data.inputs import Inputs
-from rpvbnn.data.outliers import outlyingness
+from rpvbnn.data.outliers import are_outliers
 from rpvbnn.data.views import View, natural_view
 from rpvbnn.errors import InputError
 from rpvbnn.settings import PreprocessSettings
@@ -69,14 +69,17 @@ class Scaler:
 
 def _moments(chunk: Reals, limit: float | None) -> Floats:
     """Return each column's mean and standard deviation, without missing values and outliers."""
-    values = np.ascontiguousarray(chunk, dtype=np.float64)
-    present = ~np.isnan(values)
+    absent = np.isnan(chunk)
     if limit is not None:
-        present &= outlyingness(values) <= limit
-    count = np.maximum(present.sum(0), 1)
+        absent |= are_outliers(chunk, limit)
+    count = np.maximum(len(chunk) - np.count_nonzero(absent, axis=0), 1)
+    values = chunk.astype(np.float64, order="C")
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = values.sum(0, where=present) / count
-        deviation = np.sqrt(((values - mean) ** 2).sum(0, where=present) / count)
+        values[absent] = 0
+        mean = values.sum(0) / count
+        values -= mean
+        values[absent] = 0
+        deviation = np.sqrt(np.square(values, out=values).sum(0) / count)
     # A constant's mean is off by rounding, which scaling would blow up.
     deviation[np.isfinite(mean) & (deviation <= 1e-12 * np.abs(mean))] = 0
     return np.stack([mean, deviation])

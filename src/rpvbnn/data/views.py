@@ -14,6 +14,7 @@ from rpvbnn.arrays import Floats, Floats32, Mask, Reals, column_chunks
 
 # Fewer features than this say too little about a sample as a whole.
 MANY_FEATURES = 20
+MOST_CODES = 20  # whole numbers of so few kinds are genotypes or grades, and no counts
 _SKEW = 2.5
 _STRAY_NEGATIVES = 1e-3
 _KNOTS = 32
@@ -69,19 +70,23 @@ class Logarithms(View):
 
     @classmethod
     def suits(cls, x: Reals) -> bool:
-        positive = x[x > 0]
-        return cls.allows(x) and bool(positive.mean() > _SKEW * np.median(positive))
+        """Say whether the positive values' mean is far above their median."""
+        if not cls.allows(x):
+            return False
+        count = np.count_nonzero(positive := x > 0)
+        mean = np.fmax(x, 0).sum(dtype=np.float64) / count
+        return bool(2 * np.count_nonzero(positive & (x < mean / _SKEW)) > count)
 
     @classmethod
     def allows(cls, x: Reals) -> bool:
-        return bool((x < 0).mean() <= _STRAY_NEGATIVES and (x > 0).any())
+        return bool(np.count_nonzero(x < 0) <= _STRAY_NEGATIVES * x.size and (x > 0).any())
 
     @classmethod
     def learn(cls, x: Reals) -> Self:
         whole = x.shape[1] >= MANY_FEATURES
         totals = _totals(x) if whole else np.empty(0)
         scaled = _equalise_totals(x, totals)
-        least = scaled.min(1, where=scaled > 0, initial=np.inf)
+        least = np.where(scaled > 0, scaled, np.inf).min(1, initial=np.inf)
         least = least[np.isfinite(least)]
         view = cls(np.array(np.median(least) if len(least) else 1.0), totals, np.empty(0))
         return cls(view.pseudocount, totals, _means(view.apply(x))) if whole else view
@@ -226,8 +231,10 @@ def natural_view(x: Reals) -> type[View]:
 
 def _means(x: Reals) -> Floats:
     """Return each column's mean over the values that are present, or 0 if it has none."""
-    present = ~np.isnan(x)
-    return x.sum(0, where=present, dtype=np.float64) / np.maximum(present.sum(0), 1)
+    if not (absent := np.isnan(x)).any():
+        return x.sum(0, dtype=np.float64) / max(len(x), 1)
+    totals = np.where(absent, 0, x).sum(0, dtype=np.float64)
+    return totals / np.maximum(len(x) - absent.sum(0), 1)
 
 
 def _totals(x: Reals) -> Floats:
@@ -240,7 +247,8 @@ def _equalise_totals(x: Reals, totals: Floats) -> Reals:
     """Scale each row so that its present values sum to their entries of `totals`, if any."""
     if not len(totals):
         return x
-    present = x >= 0
-    own = x.sum(1, where=present, dtype=np.float64)
-    usual = np.broadcast_to(totals, x.shape).sum(1, where=present)
+    own = np.fmax(x, 0).sum(1, dtype=np.float64)
+    usual = np.full_like(own, totals.sum())
+    gapped = ~(x.min(1) >= 0)
+    usual[gapped] = np.where(x[gapped] >= 0, totals, 0).sum(1)
     return x * np.divide(usual, own, out=np.ones_like(own), where=own > 0)[:, None]

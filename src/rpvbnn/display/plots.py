@@ -154,7 +154,7 @@ def fix_ticks(axis: "Axis", places: Iterable[float], names: Sequence[str] | None
         axis.set_major_formatter(FixedFormatter(names))
 
 
-def bars(axes: "Axes", x: Floats, ends: Floats, **style: Any) -> None:
+def bars(axes: "Axes", x: Array, ends: Floats, **style: Any) -> None:
     """Draw error bars between `ends` (bars, 2), as one broken line: an artist for each is slow."""
     axes.plot(x.repeat(3), np.c_[ends, np.full(len(x), np.nan)].ravel(), lw=1, **style)
 

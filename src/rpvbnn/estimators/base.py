@@ -156,7 +156,7 @@ class RPVBNNEstimator(BaseEstimator):
         for note in problem.notes.values():
             warnings.warn(note, stacklevel=2)
         with torch.inference_mode(False), torch.enable_grad():
-            return self._set_fitted(fit_in_memory(problem, progress=_on_terminal()))
+            return self._set_fitted(fit_in_memory(problem, progress=_on_terminal(), compared=True))
 
     def predict_uncertainty(self, X: Any, batches: ArrayLike | None = None) -> pd.DataFrame:
         """Split each row's uncertainty: total = aleatoric (noise) + epistemic (too few data).

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ import pyarrow.compute as pc
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.names import fold
+from rpvbnn.io.notes import Notes
+
+Texts = Callable[[int], Sequence[str]]  # the position of a column -> its cells as they are written
 
 # The kinds of cell. EMPTY holds nothing, and ABSENT holds a spelling of a missing value.
 # AMBIGUOUS, such as "None" or "-", is missing among numbers but may be a level among words.
@@ -23,6 +26,7 @@ EMPTY, ABSENT, AMBIGUOUS, LOW, HIGH, NUMBER, WORD = range(7)
 KIND_BITS = 7
 DECLARED = ABSENT + 8  # by --missing, so it is never taken for an undetected value
 PERCENT = NUMBER + 8
+NEGATED = NUMBER + 16  # written as (0.5) or 0.5-
 # What a feature holds where it is below or above the range that its assay can measure.
 BELOW = -np.finfo(np.float64).max
 ABOVE = np.finfo(np.float64).max
@@ -52,6 +56,9 @@ MEASUREMENT = re.compile(
 _PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"{_PLAIN}|[-+]?(?i:inf|infinity)")
 _PERCENT = re.compile(rf"({_PLAIN})\s*%")
+_NEGATED = re.compile(r"^\((\d[\d.,]*)\)$|^(\d[\d.,]*)-$")
+_LEAST_NEGATED = 0.1  # the share of their columns' numbers; fewer could be flagged values
+_RANGE_ROWS = 5  # so many numbers show a column's range
 # Limits are matched in lower case, without spaces, points and dashes, and without a last bracket.
 _NOT_IN_LIMIT = re.compile(r"(?<=\w)\s*[<>]?\s*\([^)]*\d[^)]*\)$|[\s._*()\[\]-]")
 _BOUND = r"=?\+?\d[\d,']*(?:e\+?\d+)?(?:%|[^\W\d]{1,6}(?:/\w+)?)?"
@@ -136,8 +143,9 @@ def find_decimal_mark(sample: dict[str, str], separator: str | None, notes: list
 
     `sample` maps the texts of some cells to their places in the file.
     """
-    unclear = [cell for cell in sample if _EITHER_WAY.fullmatch(_tidy(cell))]
-    clear = [_tidy(cell) for cell in sample.keys() - unclear]
+    sizes = {cell: _NEGATED.sub(r"\1\2", _tidy(cell)) for cell in sample}
+    unclear = [cell for cell in sample if _EITHER_WAY.fullmatch(sizes[cell])]
+    clear = [sizes[cell] for cell in sample.keys() - unclear]
     points = sum(_has_decimal_point(text) for text in clear)
     commas = sum(_has_decimal_point(text.translate(_SWAP_MARKS)) for text in clear)
     unclear_points = [cell for cell in unclear if "." in cell]
@@ -199,6 +207,35 @@ def parse_levels(levels: Sequence[str | None]) -> tuple[np.ndarray, np.ndarray]:
     return parse_cells(pa.array([level or "" for level in levels], pa.string()), "", (), [])
 
 
+def check_negated(
+    numbers: np.ndarray, kinds: np.ndarray, texts: Texts, names: Sequence[str], notes: Notes
+) -> None:
+    """Accept (0.5) and 0.5- as negative, unless they may be a laboratory's flags on a value.
+
+    Flagged values are few, or lie outside the range of the others, or stand beside true minus
+    signs. The arrays are (rows, columns), and a column named '' is not needed.
+    """
+    columns = np.flatnonzero((kinds == NEGATED).any(axis=0) & (np.asarray(names) != ""))
+    if not len(columns):
+        return
+    values = numbers[:, columns]
+    is_negated, is_plain = kinds[:, columns] == NEGATED, kinds[:, columns] == NUMBER
+    least = values.min(axis=0, where=is_plain, initial=np.inf)
+    most = values.max(axis=0, where=is_plain, initial=-np.inf)
+    is_within = (is_negated & (least < -values) & (-values < most)).any(axis=0)
+    is_outside = (is_plain.sum(axis=0) >= _RANGE_ROWS).any() and not is_within.any()
+    is_rare = is_negated.sum() < _LEAST_NEGATED * (is_negated | is_plain).sum()
+    first = least.argmin()
+    text = texts(columns[first])[is_negated[:, first].argmax()]
+    if least[first] < 0 or is_outside or is_rare:
+        raise InputError(
+            f"{names[columns[first]]!r} has {text!r}, which could be a negative number or a "
+            "flagged value. Write such cells as plain numbers, with a minus sign in front if they "
+            "are negative, or pass them to --missing."
+        )
+    notes.append(f"Numbers written like {text} were read as negative.")
+
+
 def _parse_cell(cell: str, decimal: str, declared: set[str]) -> tuple[float, int]:
     if not (text := _tidy(cell)):
         return np.nan, EMPTY
@@ -212,6 +249,9 @@ def _parse_cell(cell: str, decimal: str, declared: set[str]) -> tuple[float, int
         return np.nan, AMBIGUOUS
     if percent := _PERCENT.fullmatch(text.replace(",", ".")):
         return float(percent[1]) / 100, PERCENT  # as a spreadsheet stores it
+    if negated := _NEGATED.fullmatch(text):
+        size, kind = _parse_cell(negated[1] or negated[2], decimal, set())
+        return -size, NEGATED if kind == NUMBER else WORD
     if decimal == ",":
         text = text.translate(_SWAP_MARKS)
     if _NUMBER.fullmatch(text):

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
 from itertools import compress
 
 import numpy as np
@@ -22,6 +21,8 @@ from rpvbnn.io.cells import (
     PERCENT,
     TRUTHS,
     WORD,
+    Texts,
+    check_negated,
     clean_levels,
     limit_of,
     parse_levels,
@@ -34,8 +35,6 @@ from rpvbnn.io.options import Clues, ReadOptions
 from rpvbnn.io.outcome import FEWEST_ROWS, FIRST_ROWS, MOST_CLASSES
 
 _ID_NAME = re.compile(r".*(?<!AC)ID|.*(?i:barcode|accession|(subj|pat|rand|lab)(id|no|num)|subj)")
-
-Texts = Callable[[int], Sequence[str]]  # the position of a column -> its cells as they are written
 
 
 def build_features(
@@ -132,7 +131,8 @@ def _are_levels(kinds: np.ndarray, texts: Texts, names: list[str], clues: Clues)
 def _finish_numbers(
     numbers: np.ndarray, kinds: np.ndarray, texts: Texts, names: pd.Index, notes: Notes
 ) -> None:
-    """Mark the limits in place, and check the percentages. A column named '' is not needed."""
+    """Mark the limits in place, and check the signs. A column named '' is not needed."""
+    check_negated(numbers, kinds, texts, names.tolist(), notes)
     is_low = kinds == LOW
     numbers[is_low] = BELOW
     numbers[kinds == HIGH] = ABOVE

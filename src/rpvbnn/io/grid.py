@@ -58,7 +58,7 @@ class Grid:
         return self.fine_kinds() & KIND_BITS
 
     def fine_kinds(self) -> np.ndarray:
-        """Return the kinds with DECLARED and PERCENT told apart, (rows, columns)."""
+        """Return the kinds with the finer ones, such as PERCENT, told apart, (rows, columns)."""
         return self._gather(self.all_kinds)
 
     def numbers(self) -> np.ndarray:

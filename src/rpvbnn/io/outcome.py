@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rpvbnn.errors import InputError
-from rpvbnn.io.cells import cell_text, clean_levels, parse_levels
+from rpvbnn.io.cells import cell_text, check_negated, clean_levels, parse_levels
 from rpvbnn.io.grid import Column
 from rpvbnn.io.names import examples, fold
 from rpvbnn.io.notes import Notes
@@ -90,7 +90,9 @@ def _numbers(name: str, texts: list[str], notes: Notes) -> pd.Series:
         texts = [cell_text(pd.Timedelta(t)) if _DURATION.fullmatch(t) else t for t in texts]
         notes.append(f"The durations in {name!r} were read as days.")
     levels = pd.Series(clean_levels(texts), name=name, dtype=object)
-    numbers = pd.Series(parse_levels(levels.tolist())[0], name=name)
+    values, kinds = parse_levels(levels.tolist())
+    check_negated(values[:, None], kinds[:, None], lambda _: texts, [name], notes)
+    numbers = pd.Series(values, name=name)
     if len(words := levels[levels.notna() & ~np.isfinite(numbers)].unique()):
         raise InputError(
             f"{name!r} must hold numbers, but has {examples(words)}. If one stands for no value, "

@@ -1,6 +1,5 @@
 """Classes: a softmax over logits, of which two classes need only one."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -91,19 +90,19 @@ class Categorical(Likelihood):
 
     def separation(self, x: Reals, targets: Array) -> Floats:
         """Return Welch's t², or F beyond two classes (FAIR: Fan and Fan, 2008)."""
-        from scipy.stats import ttest_ind_from_stats
-        from sklearn.feature_selection import f_classif
-
-        present, counts = np.unique(targets, return_counts=True)
+        counts = np.bincount(targets)
+        members = (targets == np.flatnonzero(counts)[:, None]).astype(np.float64)  # (classes, rows)
+        counts = counts[counts > 0, None]
         values = x - x[0].astype(np.float64)  # a constant feature becomes exactly 0
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")  # of constant features
-            if len(present) == 2 and counts.min() > 1:
-                classes = (values[targets == c] for c in present)
-                one, other = ((v.mean(0), v.std(0, ddof=1), len(v)) for v in classes)
-                scores = ttest_ind_from_stats(*one, *other, equal_var=False).statistic ** 2
-            else:  # rounding can leave a perfect separator's variance just under 0
-                scores = np.abs(f_classif(values, targets)[0])
+        means = members @ values / counts
+        # Rounding can leave a perfect separator's squares just under 0.
+        within = np.abs(members @ np.square(values, out=values) - counts * means**2)
+        with np.errstate(all="ignore"):
+            if len(counts) == 2 and counts.min() > 1:
+                scores = (means[0] - means[1]) ** 2 / (within / (counts * (counts - 1))).sum(0)
+            else:
+                between = (counts * (means - (counts * means).sum(0) / len(x)) ** 2).sum(0)
+                scores = between / (len(counts) - 1) / (within.sum(0) / (len(x) - len(counts)))
         return np.nan_to_num(scores).clip(max=PERFECT_SEPARATION)
 
     def regressands(self, targets: Array) -> Floats32:

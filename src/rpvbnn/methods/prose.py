@@ -82,10 +82,7 @@ def by_folds(model: Ensemble, sharpening: float | None) -> list[str]:
     members = model.findings.members
     candidates = members[members["stage"] == 1].groupby(["view", "family", "dim"])
     tried = candidates["fold"].nunique()
-    # A sweep trains even the hopeless on all folds, and only their weight of 0 shows them.
-    plain = model.settings.weighting.name == "held_out" and not model.settings.weighting.extras
-    weightless = (candidates["weight"].sum() == 0) & plain & (tried.max() > 2)
-    dropped = int(((tried < tried.max()) | weightless).sum())
+    dropped = int((candidates["held_out_loss"].count() == 0).sum())
     kept = f"The model keeps {counted(len(model.components), 'network')} of the folds."
     if members["stage"].max() > 1:
         last = members[(members["stage"] > 1) & (members["weight"] > 0)]

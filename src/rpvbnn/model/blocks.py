@@ -160,9 +160,9 @@ def block_table(model: Ensemble) -> pd.DataFrame | None:
     if isinstance(model, BlockModel):
         scores = model.scores
         rows = pd.Series(model.fusion.fitted.sum(0), [*model.parts])
-    elif model.equation is not None and model.equation.blocks is not None:
-        scores = model.equation.blocks.scores
-        rows = pd.Series(model.equation.blocks.present.sum(0), blocks)
+    elif model.block_terms is not None:
+        scores = model.block_terms.scores
+        rows = pd.Series(model.block_terms.present.sum(0), blocks)
     else:
         return None
     table = pd.DataFrame(scores, blocks, list(SCORE_COLUMNS))

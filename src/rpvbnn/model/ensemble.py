@@ -25,6 +25,7 @@ from rpvbnn.data.preparation import (
     large_batches,
 )
 from rpvbnn.likelihoods import Likelihood
+from rpvbnn.model.block_terms import BlockTerms
 from rpvbnn.model.comparators import Comparator
 from rpvbnn.model.equation import Equation
 from rpvbnn.model.findings import Findings
@@ -84,6 +85,7 @@ class Ensemble:
     profile: Profile | None = None
     fingerprints: Fingerprints | None = None
     equation: Equation | None = None  # a panel's linear model; there are then no components
+    block_terms: BlockTerms | None = None  # of a panel across blocks
     training: Training | None = None
     comparators: Mapping[str, Comparator] = field(default_factory=dict)
 
@@ -228,7 +230,7 @@ class Ensemble:
         return self._calibrated_by_blocks(rows, prediction) if self.inputs.blocks else prediction
 
     def _calibrated_by_blocks(self, rows: Rows, prediction: Prediction) -> Prediction:
-        """Give an equation's rows that lack blocks the calibration of the blocks that they have."""
+        """Give a panel's rows that lack blocks the calibration of the blocks that they have."""
         assert prediction.calibrated_by is not None
         outcomes = [*prediction.others]
         needed = np.isin([*self.inputs.blocks], [*self.needed[0].blocks])
@@ -236,9 +238,9 @@ class Ensemble:
         cases[:, np.r_[needed, True]] = np.c_[~self.needed[0].present(rows.x), rows.is_aligned]
         for case in np.unique(cases[cases[:, :-1].any(1)], axis=0):
             own = (case[-1] and self.for_batches) or self
-            if own.equation is not None and own.equation.blocks is not None:
+            if own.block_terms is not None:
                 prediction.calibrated_by[(cases == case).all(1)] = len(outcomes)
-                outcomes.append(own.equation.blocks.calibrated(own.outcome, case[:-1]))
+                outcomes.append(own.block_terms.calibrated(own.outcome, case[:-1]))
         return replace(prediction, others=outcomes)
 
     def _averaged(

@@ -1,14 +1,13 @@
 """A panel's linear model, which predicts in place of a mixture of networks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from rpvbnn.arrays import Floats, Mask
+from rpvbnn.arrays import Floats
 from rpvbnn.likelihoods import Likelihood
-from rpvbnn.outcomes.base import Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,27 +20,6 @@ class Intervals:
 
 
 @dataclass(frozen=True, eq=False)
-class BlockTerms:
-    """What each block added to the training rows' held-out predictions. An absent one adds 0."""
-
-    terms: Floats  # (blocks, rows, outputs)
-    present: Mask  # (rows, blocks)
-    scores: Floats  # (blocks, `SCORE_COLUMNS`)
-
-    def without(self, outcome: Outcome, absent: Mask) -> Floats:
-        """Return the held-out predictive as it would be if these blocks were absent."""
-        assert outcome.held_out is not None
-        lost = outcome.likelihood.link(torch.tensor(self.terms[absent].sum(0))).numpy()
-        return outcome.likelihood.moved(outcome.held_out.predictive, -lost)
-
-    def calibrated(self, outcome: Outcome, absent: Mask) -> Outcome:
-        """Set thresholds and intervals on the held-out rows as if they lacked these blocks."""
-        assert outcome.held_out is not None
-        held_out = replace(outcome.held_out, predictive=self.without(outcome, absent))
-        return replace(outcome, held_out=held_out)
-
-
-@dataclass(frozen=True, eq=False)
 class Equation:
     """The terms are the intercept, and then the columns of the model's one preparation."""
 
@@ -49,7 +27,6 @@ class Equation:
     draws: Floats  # (draws, terms, outputs): from their posterior, for the uncertainty alone
     shrinkage: Floats  # (2,): a feature's prior deviation, and the factor on the whole fit
     intervals: Intervals | None = None
-    blocks: BlockTerms | None = None
 
     def mix(self, likelihood: Likelihood, rows: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """As a `Mixture` is called."""
@@ -57,7 +34,6 @@ class Equation:
 
     def predict(self, likelihood: Likelihood, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the predictive of scaled rows, and its total and aleatoric uncertainty."""
-
         x = x.double()
 
         def predictive(coefficients: Floats) -> Tensor:

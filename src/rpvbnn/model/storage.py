@@ -21,10 +21,11 @@ from rpvbnn.data.views import VIEWS, View
 from rpvbnn.display.page import to_csv
 from rpvbnn.errors import InputError
 from rpvbnn.model import members
+from rpvbnn.model.block_terms import BlockTerms
 from rpvbnn.model.blocks import BlockModel
 from rpvbnn.model.comparators import Comparator
 from rpvbnn.model.ensemble import Ensemble
-from rpvbnn.model.equation import BlockTerms, Equation, Intervals
+from rpvbnn.model.equation import Equation, Intervals
 from rpvbnn.model.equation_table import equation_table
 from rpvbnn.model.findings import Dimension, Effects, Findings, PanelSearch
 from rpvbnn.model.fingerprints import Fingerprints
@@ -43,6 +44,9 @@ from rpvbnn.parts import vetted
 from rpvbnn.projections.basis import basis_of
 from rpvbnn.settings import Settings
 from rpvbnn.version import __version__
+
+# The parts of a model that hold nothing but arrays, by their fields and keys.
+_PLAIN_PARTS = {"profile": Profile, "fingerprints": Fingerprints, "block_terms": BlockTerms}
 
 
 def save_model(
@@ -124,8 +128,8 @@ def _pack_model(model: Ensemble) -> tuple[Record, Arrays]:
     if (condenser := reference.pop("preparation")) is not None:
         reference = {name: array for name, array in reference.items() if array is not None}
         arrays |= prefixed("reference", reference) | _pack_preparation("sketch", condenser)
-    for name, part in (("profile", model.profile), ("fingerprints", model.fingerprints)):
-        arrays |= {} if part is None else prefixed(name, vars(part))
+    for name in _PLAIN_PARTS:
+        arrays |= {} if (part := getattr(model, name)) is None else prefixed(name, vars(part))
     if model.equation is not None:
         arrays |= _pack_equation(model.equation)
     record |= {
@@ -202,23 +206,19 @@ def _unpack_model(record: Record, stored: Arrays, trust: list[Any]) -> Ensemble:
         reference,
         panel,
         for_batches,
-        Profile(**arrays["profile"]) if "profile" in arrays else None,
-        Fingerprints(**arrays["fingerprints"]) if "fingerprints" in arrays else None,
-        _unpack_equation(arrays) if "equation" in arrays else None,
+        equation=_unpack_equation(arrays) if "equation" in arrays else None,
+        **{name: part(**arrays[name]) for name, part in _PLAIN_PARTS.items() if name in arrays},
     )
 
 
 def _pack_equation(equation: Equation) -> Arrays:
     fields = dict(vars(equation))
-    parts = {name: fields.pop(name) for name in ("intervals", "blocks")}
-    inner = [prefixed(f"equation/{name}", vars(part)) for name, part in parts.items() if part]
-    return dict(ChainMap(*inner, prefixed("equation", fields)))
+    intervals = vars(fields.pop("intervals"))
+    return prefixed("equation", fields) | prefixed("equation/intervals", intervals)
 
 
 def _unpack_equation(arrays: dict[str, Arrays]) -> Equation:
-    blocks = BlockTerms(**arrays["equation/blocks"]) if "equation/blocks" in arrays else None
-    intervals = Intervals(**arrays["equation/intervals"])
-    return Equation(**arrays["equation"], intervals=intervals, blocks=blocks)
+    return Equation(**arrays["equation"], intervals=Intervals(**arrays["equation/intervals"]))
 
 
 def _pack_for_reports(model: Ensemble, record: Record, arrays: Arrays) -> None:

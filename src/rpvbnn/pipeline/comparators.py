@@ -205,5 +205,6 @@ def _least_squares_lasso(both: Floats, penalty: float, start: Floats) -> Floats:
             precompute=False,
             check_input=False,
             max_iter=200,
+            random_state=0,  # unused, but otherwise drawn from the global generator
         )
     return path[1][:, 0]

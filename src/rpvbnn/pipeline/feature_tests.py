@@ -7,21 +7,21 @@ import numpy as np
 from scipy.special import chdtrc
 
 from rpvbnn.arrays import Floats, Ints, Mask, Reals, dense, slices, some_rows
-from rpvbnn.data.outliers import outlyingness
+from rpvbnn.data.outliers import are_outliers
 from rpvbnn.data.preparation import VIEW_ROWS, only
-from rpvbnn.data.views import MANY_FEATURES, Logarithms, has_gaps
+from rpvbnn.data.views import MANY_FEATURES, MOST_CODES, Logarithms, has_gaps
 from rpvbnn.outcomes.adjustment import adjusters, explains, with_curves
 from rpvbnn.pipeline.regressions import Design
 from rpvbnn.training.problem import Problem
 
 _MOST_REFERENCES = 2000
 _MODE_STEPS = 30
+_SETTLED = 1e-3  # a step this small, in standard errors, ends the search for a mode
 _MODE_STARTS = np.linspace(0.02, 0.98, 49)  # quantiles of the slopes
 # Features that are unchanged as given are the reference, if they are this share of the commonest.
 _SHARE_AS_GIVEN = 1 / 3
 _CELLS_AT_ONCE = 1 << 20
 _CURVES_MATTER = 0.05  # a p-value
-_MOST_CODES = 20  # whole numbers of so few kinds are genotypes or grades, and no counts
 _ROUNDING = 1e-3
 _GAPS_MATTER = 0.01  # the q-value that some feature's gaps must reach, for any to be tested
 
@@ -67,7 +67,7 @@ def _of_one_assay(problem: Problem, seen: Mask | bool) -> tuple[Floats, Floats, 
         if logged:
             x[:, measured] = _logarithms(x[:, measured], levels)
         if limit := problem.settings.preprocess.wild:
-            x[outlyingness(x) > limit] = np.nan
+            x[are_outliers(x, limit)] = np.nan
         kinds = np.where(inputs.is_covariate[chunk], 2, floored)
         for kind in np.unique(kinds):
             found = designs[kind].test(x[:, kinds == kind])
@@ -118,7 +118,7 @@ def _is_relative(x: Reals) -> bool:
         return False
     values, totals = x[~np.isnan(x)], np.nansum(x, axis=1)
     if (values % 1 == 0).all():
-        return len(np.unique(values)) > _MOST_CODES
+        return len(np.unique(values)) > MOST_CODES
     return bool(totals.std() < _ROUNDING * totals.mean())
 
 
@@ -143,9 +143,11 @@ def _detection_tests(problem: Problem, design: Design) -> tuple[Floats, Floats] 
 
 def _logarithms(x: Floats, levels: Floats) -> Floats:
     """A feature with zeros gets half its least positive value added. A negative one is a gap."""
-    scaled = np.where(x < 0, np.nan, x) / np.exp(levels)[:, None]
-    least = scaled.min(0, where=scaled > 0, initial=np.inf)
-    return np.log(scaled + np.where((x == 0).any(0), np.nan_to_num(least / 2, posinf=1), 0))
+    scaled = x / np.exp(levels)[:, None]
+    scaled[x < 0] = np.nan
+    least = np.where(scaled > 0, scaled, np.inf).min(0)
+    scaled += np.where((x == 0).any(0), np.nan_to_num(least / 2, posinf=1), 0)
+    return np.log(scaled, out=scaled)
 
 
 def _sample_levels(problem: Problem, design: Design) -> Floats:
@@ -189,12 +191,16 @@ def _commonest(slopes: Floats, errors: Floats, as_given: float) -> float:
         return 0.0
     slopes = slopes[tested]
     usual = np.median(errors[tested])
-    widths = errors[tested].clip(usual)
+    precisions = errors[tested].clip(usual) ** -2
     modes = np.r_[as_given, np.quantile(slopes, _MODE_STARTS)]
+    heights = np.zeros(len(modes))
+    moving = np.arange(len(modes))
     for _ in range(_MODE_STEPS):
-        kernel = np.exp(-np.square((slopes - modes[:, None]) / widths) / 2) + 1e-300
-        modes = (kernel / widths**2) @ slopes / (kernel / widths**2).sum(1)
-    heights = kernel.sum(1)
+        kernel = np.exp(np.square(slopes - modes[moving, None]) * (-precisions / 2)) + 1e-300
+        steps = kernel @ (precisions * slopes) / (kernel @ precisions) - modes[moving]
+        modes[moving] += steps
+        heights[moving] = kernel.sum(1)
+        moving = moving[np.abs(steps) > _SETTLED * usual]
     if abs(modes[0] - as_given) < usual and heights[0] > _SHARE_AS_GIVEN * heights.max():
         return float(modes[0])
     return float(modes[heights.argmax()])

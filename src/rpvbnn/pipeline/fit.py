@@ -1,6 +1,8 @@
 """The one way to fit a model, which the estimators, the commands and the sweeps all take."""
 
+import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,14 +25,18 @@ from rpvbnn.model.samples import Training, characteristics, missing_cells, softw
 from rpvbnn.model.unusual import Reference
 from rpvbnn.outcomes.base import Choices
 from rpvbnn.pipeline.block_scores import cross_validated
+from rpvbnn.pipeline.comparators import with_comparators
 from rpvbnn.pipeline.fusing import fuse
 from rpvbnn.pipeline.influence import Influence, stand_ins
 from rpvbnn.pipeline.members import components_of, padded, table_of
+from rpvbnn.pipeline.panel.blocks import networks_without, with_block_terms
 from rpvbnn.pipeline.panel.choice import choose_panels
 from rpvbnn.pipeline.panel.equation import with_equation
 from rpvbnn.pipeline.reweighing import check_weighting, reweighed
 from rpvbnn.settings import Settings
+from rpvbnn.threads import small_matrices
 from rpvbnn.training.checks import announce, check_parts
+from rpvbnn.training.gate import is_stock
 from rpvbnn.training.problem import ALIGNED, Problem
 from rpvbnn.training.runner import MemoryRunner, Runner, resolve_ties
 
@@ -39,6 +45,9 @@ _NEGLIGIBLE_WEIGHT = 1e-4
 # Stability and flags need folds. Without any, members and rows are split into this many parts.
 _PARTS = 5
 _PROFILED_ROWS = 500  # at most, of those that have no held-out predictions
+# Up to this size, no product of matrices is worth a second thread.
+_FEW_ROWS = 500
+_FEW_CELLS = 4_000_000
 _NO_PANEL = (
     "No panel was chosen, as no feature is supported at a false discovery rate of "
     f"{FALSE_DISCOVERIES:.0%}. The model keeps all features."
@@ -86,10 +95,14 @@ def check(problem: Problem, members: Sequence[Member]) -> list[str]:
     return notes
 
 
-def fit_in_memory(problem: Problem, *, progress: bool = False) -> Ensemble:
+def fit_in_memory(problem: Problem, *, progress: bool = False, compared: bool = False) -> Ensemble:
+    """Fit in this process. A model that may be saved and validated should be `compared`."""
     members = search(problem)
     announce(check(problem, members))
-    return fit_ensemble(problem, members, MemoryRunner(problem, progress=progress))
+    is_small = problem.rows <= _FEW_ROWS and math.prod(problem.encoded.shape) <= _FEW_CELLS
+    with small_matrices() if is_small and is_stock(problem) else nullcontext():
+        model = fit_ensemble(problem, members, MemoryRunner(problem, progress=progress))
+        return with_comparators(model, problem) if compared else model
 
 
 def fit_ensemble(problem: Problem, members: Sequence[Member], runner: Runner) -> Ensemble:
@@ -190,7 +203,11 @@ def _assemble(problem: Problem, average: Average, runner: Runner) -> Ensemble:
     outcome = replace(problem.outcome, held_out=average.held_out)
     panel = problem.tables.panels and tuple(problem.tables.panels[None])
     model = Ensemble(problem.settings, outcome, problem.inputs, preparations, components, findings)
-    return _calibrated(problem, with_equation(problem, replace(model, panel=panel or None)))
+    model = with_equation(problem, replace(model, panel=panel or None))
+    if panel and model.equation is None:
+        without = partial(networks_without, problem, teams, networks)
+        model = with_block_terms(problem, model, without)
+    return _calibrated(problem, model)
 
 
 def _calibrated(problem: Problem, model: Ensemble) -> Ensemble:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rpvbnn.arrays import Array, Floats, Ints, some_rows
 from rpvbnn.data.preparation import Preparation
@@ -20,6 +20,7 @@ from rpvbnn.nn.architecture import input_gradients, thinned
 from rpvbnn.nn.noise import seeded
 from rpvbnn.pipeline.feature_tests import feature_tests
 from rpvbnn.projections.basis import project_all
+from rpvbnn.projections.families import is_linear
 from rpvbnn.training.problem import Problem
 
 _TOP_FEATURES = 20
@@ -44,6 +45,7 @@ class Influence:
         self._schema = problem.inputs.schema
         self.preparations: dict[Member, Preparation] = {}
         self._sizes: dict[Member, Array] = {}
+        self._modules: dict[tuple[int, bool, int], nn.Module] = {}
         self._slopes = np.zeros((problem.likelihood.outputs, len(self._schema.sources)))
         # Each view's table is visited once, as it may be large; the main view stays in memory.
         alike: dict[Any, dict[Member, FittedMember]] = defaultdict(dict)
@@ -93,9 +95,19 @@ class Influence:
         if mean_gradients:
             self._slopes[:, table.sources] += _feature_gradients(mean_gradients, len(units)) * units
 
+    def _network(self, member: Member, fitted: FittedMember) -> nn.Module:
+        """Built-in networks of one shape take turns in one module, as building it is slow."""
+        architecture = self._problem.architecture(member)
+        shape = member.stage, is_linear(member.family), fitted.posterior.dim
+        if architecture.model.extras or shape not in self._modules:
+            self._modules[shape] = architecture.restore(fitted.posterior)
+        else:
+            fitted.posterior.load_into(self._modules[shape])
+        return self._modules[shape]
+
     def _gradients(self, member: Member, fitted: FittedMember, inputs: Tensor) -> Tensor:
         likelihood = self._problem.likelihood
-        network = self._problem.architecture(member).restore(fitted.posterior).to(inputs)
+        network = self._network(member, fitted).to(inputs)
         with seeded(fitted.posterior.seed):
             gradients = input_gradients(
                 lambda z: likelihood.contrasts(likelihood.link(network(z))), inputs

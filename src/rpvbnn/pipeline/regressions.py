@@ -65,9 +65,10 @@ class Design:
         values = _means(x, self.units)
         design = _means(np.c_[self.outcome, self.adjusters], self.units)
         measured = ~np.isnan(values)
-        values = np.nan_to_num(values - _means(values, np.zeros(len(values), np.int64)))
+        values -= _means(values, np.zeros(len(values), np.int64))
+        values[~measured] = 0
         sizes = np.sqrt(np.square(values).mean(0))
-        varied = sizes > 1e-12 * np.abs(np.nan_to_num(x)).max(0)
+        varied = sizes > 1e-12 * np.fmax(np.fmax.reduce(x), -np.fmin.reduce(x))
         values /= np.where(varied, sizes, 1)
         # Complete features share one design, and each of the others has its own.
         complete = np.flatnonzero(varied & measured.all(0))
@@ -88,8 +89,12 @@ def _means(x: Floats, labels: Ints) -> Floats:
     rows = np.flatnonzero(labels >= 0)
     shape = labels.max() + 1, len(labels)
     sums = scipy.sparse.csr_array((np.ones(len(rows)), (labels[rows], rows)), shape=shape)
+    totals = sums @ x
+    means = totals / np.bincount(labels[rows])[:, None]
+    gapped = np.isnan(totals).any(0)
     with np.errstate(invalid="ignore"):
-        return (sums @ np.nan_to_num(x)) / (sums @ ~np.isnan(x))
+        means[:, gapped] = (sums @ np.nan_to_num(x[:, gapped])) / (sums @ ~np.isnan(x[:, gapped]))
+    return means
 
 
 def _test(x: Floats, measured: Mask, design: Floats, k: int, groups: Ints) -> Tests:
@@ -117,7 +122,11 @@ def _test(x: Floats, measured: Mask, design: Floats, k: int, groups: Ints) -> Te
     score = np.sum([w[..., None] * fit.xy for w, fit in pairs], axis=0)
     traces = np.trace(informations, axis1=-2, axis2=-1)
     total = np.where(traces.sum(0) > 0, traces.sum(0), np.inf)
-    inverse, rank = _inverse(informations.sum(0) / total[..., None, None])
+    if len(fits) > 1:
+        inverse, rank = _inverse(informations.sum(0) / total[..., None, None])
+    else:  # in which all features have one shape of information, which spares an inverse for each
+        size = np.trace(plain.yy, axis1=-2, axis2=-1)[:, None, None]
+        inverse, rank = (plain.inverse * size)[:, None], plain.rank[:, None] * np.isfinite(total)
     covariance = inverse / total[..., None, None]
     slopes = (covariance @ score[..., None])[..., 0]
     with np.errstate(all="ignore"):

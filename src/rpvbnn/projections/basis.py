@@ -19,6 +19,7 @@ from rpvbnn.nn.posterior import to_array
 
 # A fixed width, so that a member's rounding does not depend on which others share its basis.
 _DIRECTIONS_AT_ONCE = 256
+_WIDE = 8  # with so many features for each dimension, it pays to factorise the gradients
 
 
 class Projection(ABC):
@@ -53,8 +54,12 @@ class LinearProjection(Projection):
         """Return each column's sum of squares in `vectors` · A: (k, dim) to (features,)."""
 
     def squared_slopes(self, x: Tensor, gradients: Tensor) -> Tensor:
-        # R has the gradients' outer product, in at most `dim` rows.
-        return self.pull_back(torch.linalg.qr(gradients.flatten(end_dim=1), mode="r").R)
+        if (gradients == gradients[:, :1]).all():  # as of a linear network
+            gradients = gradients[:, :1] * gradients.shape[1] ** 0.5
+        rows = gradients.flatten(end_dim=1)
+        if len(rows) > self.dim and x.shape[1] > _WIDE * self.dim:
+            rows = torch.linalg.qr(rows, mode="r").R  # the same outer product, in `dim` rows
+        return self.pull_back(rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,23 +47,27 @@ class LearntFamily:
     # Members take random mixtures of the directions, in place of the leading ones.
     sketched: bool = False
     label_blind: bool = False  # if not, its members' ELBOs are no evidence
+    compares_units: bool = False  # whether it favours the features that vary most before scaling
 
 
 def _sketches(weighting: Weighting) -> LearntFamily:
     learn = WeightedPCA(weighting, damped=False)
-    return LearntFamily(learn, (), every_view=True, sketched=True, label_blind=True)
+    flags = {"sketched": True, "label_blind": True, "compares_units": weighting is not equally}
+    return LearntFamily(learn, (), every_view=True, **flags)
 
 
 LEARNT = {
     "principal": LearntFamily(
         WeightedPCA(equally), (4, 8, 16, 32, 256), every_view=True, label_blind=True
     ),
-    "variance": LearntFamily(WeightedPCA(by_deviation), (256,), label_blind=True),
+    "variance": LearntFamily(
+        WeightedPCA(by_deviation), (256,), label_blind=True, compares_units=True
+    ),
     "supervised": LearntFamily(WeightedPCA(by_separation), (256,), every_view=True),
     "ridge": LearntFamily(WeightedPCA(by_ridge), (256,)),
     "sparse": LearntFamily(pilot.sparse, (1, 2, 3, 4, 6, 12, 20)),
     "rotation": LearntFamily(pilot.rotation, (1, 2, 5)),
-    "principal_rotation": LearntFamily(pilot.principal_rotation, (1, 3, 6)),
+    "principal_rotation": LearntFamily(pilot.principal_rotation, (1, 3, 6), compares_units=True),
     "linear": LearntFamily(WeightedPCA(equally, False), (256,), 0.1, True, 0.35, label_blind=True),
     "linear_supervised": LearntFamily(WeightedPCA(by_separation, False), (256,), 0.25, True),
     "linear_shrunk": LearntFamily(WeightedPCA(by_separation, False), (256,), 0.1, True, 0.35),
@@ -76,6 +80,12 @@ LEARNT = {
 
 def is_linear(family: str) -> bool:
     return family in LEARNT and LEARNT[family].linear_gain is not None
+
+
+def across_blocks(families: tuple[str, ...]) -> tuple[str, ...]:
+    """Leave out the families that compare units, which differ between blocks, if any is left."""
+    suited = tuple(f for f in families if f not in LEARNT or not LEARNT[f].compares_units)
+    return suited or families
 
 
 def is_label_blind(family: str) -> bool:

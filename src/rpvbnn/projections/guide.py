@@ -81,9 +81,6 @@ def lasso(guide: Guide) -> Basis:
 
 def entry_order(guide: Guide, count: int) -> Ints:
     """List the first `count` features to enter a least-angle regression. Classes take turns."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import lars_path_gram
-
     targets = guide.likelihood.regressands(guide.labels).astype(np.float64)
     targets = targets[:, -guide.likelihood.outputs :]
     targets = (targets - np.average(targets, 0, guide.row_weights)) * guide.row_weights[:, None]
@@ -93,10 +90,15 @@ def entry_order(guide: Guide, count: int) -> Ints:
     gram = x.T @ x
     gram[np.diag_indices_from(gram)] += 1e-3 * len(x)  # allows more steps than there are rows
     steps = min(math.ceil(count / targets.shape[1]) + 1, len(columns))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        paths = [
-            lars_path_gram(t @ x, gram, n_samples=len(x), max_iter=steps)[1] for t in targets.T
-        ]
+    paths = [least_angle(t @ x, gram, len(x), steps)[0] for t in targets.T]
     turns = [path[step] for step in range(steps) for path in paths if step < len(path)]
     return columns[list(dict.fromkeys([*turns, *range(len(columns))]))[:count]]
+
+
+def least_angle(products: Floats, gram: Floats, rows: int, steps: int) -> tuple[list[int], Floats]:
+    """From xᵀy and xᵀx, return the columns as they enter, and their path (columns, steps + 1)."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import lars_path_gram
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return lars_path_gram(products, gram, n_samples=rows, max_iter=steps)[1:]

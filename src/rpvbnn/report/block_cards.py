@@ -3,10 +3,11 @@
 import pandas as pd
 
 from rpvbnn.display.page import Card, Grid
-from rpvbnn.model.blocks import block_table
+from rpvbnn.model.blocks import SCORE_COLUMNS, block_table
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.outcomes.base import HELD_OUT
-from rpvbnn.outcomes.scores import SCORE_TITLES, format_score
+from rpvbnn.outcomes.scores import SCORE_TITLES
+from rpvbnn.report.performance import with_interval
 
 
 def block_cards(model: Ensemble) -> list[Card]:
@@ -14,19 +15,17 @@ def block_cards(model: Ensemble) -> list[Card]:
         return []
     score = table.attrs["score"]
 
-    def figure(value: float, low: float, high: float) -> str:
-        if pd.isna(value):
-            return "n/a"
-        estimate, *ends = (format_score(score, one) for one in (value, low, high))
-        return f"{estimate} ({' to '.join(ends)})"
+    def figure(values: pd.Series) -> str:
+        ends = pd.DataFrame([values.to_numpy(float)], [score], ["estimate", "low", "high"])
+        return with_interval(score, ends.dropna(subset="estimate"))
 
     rows = [
         [
             str(block),
             f"{own['rows']:,.0f}" if own["rows"] else "not used",
             f"{own['importance']:.0%}",
-            figure(own["alone"], own["alone_low"], own["alone_high"]),
-            figure(own["loss_without"], own["loss_low"], own["loss_high"]),
+            figure(own[list(SCORE_COLUMNS[:3])]),
+            figure(own[list(SCORE_COLUMNS[3:])]),
         ]
         for block, own in table.iterrows()
     ]

@@ -175,7 +175,7 @@ class ModelReport:
         tiles = []
         sections = []
         if (own := self.performance) is not None:
-            tiles = own.tiles
+            tiles = [] if own.scored.kind == _TRAINING else own.tiles  # which would flatter
             sections = [Section("How well it predicts", self._lead(own.scored), self.cards)]
         samples = None if self.train is None else Samples.of(model, self.train, _TRAINING)
         drawn = sample_cards(samples) if samples else []

@@ -8,12 +8,12 @@ import pandas as pd
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from rpvbnn.display.page import Card, Grid, counted, listed, wrapped
-from rpvbnn.display.plots import BLUE, GREY, ORANGE, fix_ticks, label, named_rows, new_figure
+from rpvbnn.display.plots import BLUE, GREY, ORANGE, bars, fix_ticks, label, named_rows, new_figure
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.model.equation_table import equation_table
 from rpvbnn.model.findings import FALSE_DISCOVERIES, PanelSearch
 from rpvbnn.model.folder import EQUATION
-from rpvbnn.outcomes.scores import format_score, score_name
+from rpvbnn.outcomes.scores import format_interval, format_score, score_name
 
 _FEATURES_SHOWN = 40
 _RIVALS_SHOWN = 5
@@ -145,10 +145,8 @@ def _equation_card(model: Ensemble, table: pd.DataFrame) -> Card:
     form, terms = model.outcome.equation_form(), _terms(table)
 
     def with_intervals(*columns: str) -> list[str]:
-        return [
-            "" if np.isnan(x) else f"{x:.3g}" + f" ({low:.3g} to {high:.3g})" * (low <= high)
-            for x, low, high in terms[list(columns)].to_numpy().tolist()
-        ]
+        rows = terms[list(columns)].to_numpy()
+        return ["" if np.isnan(row[0]) else format_interval(row, ".3g") for row in rows]
 
     columns = {
         "Term": terms["name"].tolist(),
@@ -192,7 +190,7 @@ def _score_against_size(search: PanelSearch, size: int, score: str) -> Card:
     figure, (axes,) = new_figure()
     axes.plot(search.sizes, search.scores, "o-", color=BLUE, lw=1.6)
     if search.intervals is not None:
-        axes.vlines(search.sizes, *search.intervals, color=BLUE, lw=1)
+        bars(axes, search.sizes, search.intervals.T, color=BLUE)
     axes.axvline(size, color=ORANGE, lw=1.3, zorder=1)
     axes.set_xscale("log")
     axes.xaxis.set_minor_locator(NullLocator())

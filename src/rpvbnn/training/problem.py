@@ -35,7 +35,13 @@ from rpvbnn.nn.architecture import Architecture
 from rpvbnn.outcomes.adjustment import adjusters, confounding
 from rpvbnn.outcomes.base import Choices, HeldOut
 from rpvbnn.projections.basis import Projection, WithCovariates
-from rpvbnn.projections.families import LEARNT, chosen_families, is_linear, make_projection
+from rpvbnn.projections.families import (
+    LEARNT,
+    across_blocks,
+    chosen_families,
+    is_linear,
+    make_projection,
+)
 from rpvbnn.projections.guide import Guide
 from rpvbnn.seeds import derive_seed
 from rpvbnn.settings import Settings
@@ -321,6 +327,7 @@ class Problem:
         self.views = self.tables.views
         if len(own.blocks) > 1:  # to save time, as each block's own model tries the other views
             self.views = (self.main_view,)
+            self.families = across_blocks(self.families)
         if whole.validation is not None:
             encoded, labels = whole.validation
             has = self.inputs.present(encoded[:, columns]).all(1)

@@ -4,13 +4,15 @@ import datetime
 import io
 import re
 import zipfile
+from collections.abc import Iterator
+from xml.etree import ElementTree
 
 import arff
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from rpvbnn.errors import InputError
 from rpvbnn.io.cells import (
@@ -33,6 +35,8 @@ _SHARED = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>\s*(\d+)""")
 _ROW = re.compile(rb"<(?:\w+:)?row\b")
 _VALUE = re.compile(rb"</(?:\w+:)?(?:v|is)>")
 _PLACE = re.compile(rb"""\sr=["']([A-Z]+)(\d+)[^>]*(?<!/)>\s*<(?!/)""")
+_ODF = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_ODF_ROW = f"{_ODF}table-row"
 # The lines of an ARFF file
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # In a level such as 5%, the sign starts no comment.
@@ -40,6 +44,8 @@ _COMMENT = re.compile(rf"({_QUOTED}|\d%(?=[,}}]|$))|%.*")
 _GAP = re.compile(rf"({_QUOTED})|(?<=[^\s,{{])(\s+)(?=[^\s,}}])")
 _ATTRIBUTE = re.compile(rf"(@attribute)\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _WEIGHT = re.compile(r"(?<=[^\s,])[\s,]*\{\s*[-+.\deE]+\s*\}$")
+
+_Place = tuple[int, int]  # a row and a column
 
 
 def check_sheets(archive: zipfile.ZipFile, options: ReadOptions) -> None:
@@ -96,13 +102,40 @@ def read_workbook(data: bytes, options: ReadOptions, notes: Notes) -> Grid:
     options.check_cells(sheet.total_height + 1, sheet.total_width + 1)
     cells = np.array(sheet.to_python(skip_empty_area=False), dtype=object)
     is_filled = cells != ""
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in _merged_ranges(sheet, data):
         # A merged cell stands for all that it covers, unless it is a title or a footnote.
         rows = top + np.flatnonzero(is_filled[top : bottom + 1].any(axis=1))
         is_title = left < right and is_filled[top : top + 1].sum() < 2
         if len(rows) and left < cells.shape[1] and not is_title:
             cells[rows, left : right + 1] = cells[top, left]
     return _grid_of_rows(cells, options, notes)
+
+
+def _merged_ranges(sheet: CalamineSheet, data: bytes) -> Iterator[tuple[_Place, _Place]]:
+    """Yield the first and last cell of each merged range. The library knows only Excel's."""
+    if sheet.merged_cell_ranges is not None:
+        yield from sheet.merged_cell_ranges
+        return
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        content = archive.read("content.xml") if "content.xml" in archive.namelist() else b""
+    if b"-spanned" not in content:
+        return
+
+    def count(element: ElementTree.Element, what: str) -> int:
+        return int(element.get(f"{_ODF}number-{what}", 1))
+
+    tables = ElementTree.fromstring(content).iter(f"{_ODF}table")
+    top = 0
+    for row in next(t for t in tables if t.get(f"{_ODF}name") == sheet.name).iter(_ODF_ROW):
+        left = 0
+        for cell in row:
+            height, width = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+            if height * width > 1:
+                yield (top, left), (top + height - 1, left + width - 1)
+            left += count(cell, "columns-repeated")
+        top += count(row, "rows-repeated")
 
 
 def read_parquet(data: bytes, options: ReadOptions, notes: Notes) -> RawTable:

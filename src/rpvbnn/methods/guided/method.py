@@ -92,7 +92,7 @@ class Guided(Method):
             "interval."
         )
         if report.searched(model)["held_out_loss"].isna().any():
-            reading += " Candidates that were not fitted on all folds are left out."
+            reading += " Candidates that were dropped after their first folds are left out."
         return report.dimension_card(model, _draw_losses, self.dimension_sentence(model), reading)
 
     def member_cards(self, model: Ensemble) -> list[Card]:

@@ -28,7 +28,8 @@ def kept_by_fold(
 ) -> dict[int, set[Candidate]]:
     """For each trial fold, the candidates that are not hopeless on it.
 
-    It is empty if no fold would be spared, or if no candidate has finished both trials.
+    It is empty if no fold would be spared, or if no candidate has finished both trials. So it is
+    if the folds are cohorts, as what fails on two of them may be the best on the next.
     """
     sound = {result.member: result for result in results if not result.diverged}
     candidates = [
@@ -36,7 +37,7 @@ def kept_by_fold(
         for candidate in dict.fromkeys(replace(member, fold=None) for member in sound)
         if all(replace(candidate, fold=fold) in sound for fold in TRIAL_FOLDS)
     ]
-    if targets.folds.max() in TRIAL_FOLDS or not candidates:
+    if targets.by_cohort or targets.folds.max() in TRIAL_FOLDS or not candidates:
         return {}
     likelihood = targets.likelihood
     share = worth(targets.scoring_weights, cohorts, settings.cohort_correlation)

@@ -97,8 +97,9 @@ def rank(
     pooled = partial(likelihood.pooled, rows=float(row_weights.sum()))
     best = scores[np.arange(len(picks)), picks]
     losses = -pooled(best.sum(1)) / max(row_weights.sum(), 1e-12)
-    preference = log_prior_over(dims, dim_prior) if dim_prior else -np.log(dims)
-    preference = preference + _barred(candidates, kept, None)
+    barred = _barred(candidates, kept, None)
+    losses[barred < 0] = np.nan  # as if they had not been trained further, which a sweep does
+    preference = barred + (log_prior_over(dims, dim_prior) if dim_prior else -np.log(dims))
     winners = dims[(pooled(best @ _resampled(targets.groups)) + preference[:, None]).argmax(0)]
 
     def by_member(values: Floats, otherwise: float) -> Floats:

@@ -543,6 +543,8 @@ def _scores(
         found["ppv"] = (real & call).sum() / call.sum()
         found["npv"] = (~real & ~call).sum() / (~call).sum()
         found["average_precision"] = np.nan if real.all() else defined_mean(right / named)
+    if np.isfinite(recalls).sum() < 2:  # as of cases only, whose predictive value would be 100%
+        found |= dict.fromkeys(found.keys() & {"balanced_accuracy", "ppv", "npv"}, np.nan)
     found["brier"] = _brier(p, truth, positive)
     found["log_loss"] = -np.log((p * truth).sum(1).clip(_LEAST_PROBABILITY)).mean()
     return found

@@ -1,7 +1,6 @@
 """Chooses a short panel of features: on all training rows, and in each fold without its rows."""
 
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -20,7 +19,7 @@ from rpvbnn.outcomes.base import Scored
 from rpvbnn.outcomes.scores import score_intervals
 from rpvbnn.pipeline.feature_tests import feature_tests
 from rpvbnn.pipeline.panel.values import panel_values
-from rpvbnn.projections.guide import entry_order, strongest
+from rpvbnn.projections.guide import entry_order, least_angle, strongest
 from rpvbnn.training.problem import Problem
 
 # The report scores panels of these sizes with a ridge regression, as that is quick. Its penalty is
@@ -207,18 +206,13 @@ class _Chooser:
 
     def _elastic_nets(self, columns: Ints, most: int) -> Paths:
         """Return, for each regressand, some of the columns and their path (columns, steps)."""
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import lars_path_gram
-
         steps = _SURPLUS * math.ceil(most / self._y.shape[1])
         paths = []
         for y, strengths in zip(self._y.T, self._strengths, strict=True):
             own = columns[strongest(strengths[columns], max(_SHORTLIST, 2 * steps))]
             x = self._take(own) * self.candidates.factors[own]
             gram = x.T @ x + _NET_RIDGE * self._weights.sum() * np.eye(len(own))
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                path = lars_path_gram(y @ x, gram, n_samples=len(x), max_iter=steps)[2]
-            paths.append((own, path))
+            paths.append((own, least_angle(y @ x, gram, len(x), steps)[1]))
         return paths
 
     def _worthwhile(self, order: Ints) -> Ints:

@@ -7,15 +7,14 @@ import pandas as pd
 import torch
 from scipy.special import stdtrit
 
-from rpvbnn.arrays import Floats, Ints
+from rpvbnn.arrays import Floats, Ints, Mask
 from rpvbnn.data.panel_values import PanelValues
 from rpvbnn.methods import features_add
 from rpvbnn.model.ensemble import Ensemble
-from rpvbnn.model.equation import BlockTerms, Equation, Intervals
+from rpvbnn.model.equation import Equation, Intervals
 from rpvbnn.outcomes.adjustment import adjusters, regress
-from rpvbnn.outcomes.base import Outcome, Scored
-from rpvbnn.pipeline.block_scores import alone_and_lost
 from rpvbnn.pipeline.influence import with_slopes
+from rpvbnn.pipeline.panel.blocks import means_for, with_block_terms
 from rpvbnn.pipeline.panel.ridge import Regression
 from rpvbnn.seeds import generator
 from rpvbnn.training.problem import Problem
@@ -49,11 +48,15 @@ def with_equation(problem: Problem, model: Ensemble) -> Ensemble:
     fits = {fold: _FoldFit.of(problem, fold) for fold in np.unique(targets.folds).tolist()}
     shrinkage = _chosen_shrinkage(problem, fits)
     equations = {fold: fit.equation(*shrinkage[fold]) for fold, fit in fits.items()}
-    predictive = np.empty_like(model.held_out.predictive)
-    for fold, fit in fits.items():
-        predictive[fit.unseen] = (
-            equations[fold].predict(problem.likelihood, fit.new_rows)[0].numpy()
-        )
+
+    def without(absent: Mask) -> Floats:
+        found = problem.likelihood.guess(problem.rows)
+        for fold, fit in fits.items():
+            x = means_for(problem, fit.x[fit.unseen], fit.columns, absent)
+            found[fit.unseen] = equations[fold].predict(problem.likelihood, x)[0].numpy()
+        return found
+
+    predictive = without(np.zeros(len(problem.inputs.blocks), dtype=bool))
     given = problem.train.labels, problem.batches
     rivals = [
         problem.outcome.summary(own, *given)[problem.outcome.headline]
@@ -66,15 +69,12 @@ def with_equation(problem: Problem, model: Ensemble) -> Ensemble:
     final = _FoldFit.of(problem, None)
     equation = replace(final.equation(*shrinkage[None]), intervals=final.intervals(predictive))
     outcome = replace(model.outcome, held_out=replace(model.held_out, predictive=predictive))
-    if problem.inputs.blocks:
-        terms = np.sum([fit.block_terms(equations[fold]) for fold, fit in fits.items()], axis=0)
-        equation = replace(equation, blocks=_scored(problem, outcome, terms))
     findings = replace(
         with_slopes(problem, findings, final.slopes(equation)),
         stability=search.chosen,
         signal_found=features_add(problem, replace(model.held_out, predictive=predictive)),
     )
-    return replace(
+    linear = replace(
         model,
         outcome=outcome,
         preparations=(problem.tables.get(PanelValues.name, None).preparation,),
@@ -82,6 +82,7 @@ def with_equation(problem: Problem, model: Ensemble) -> Ensemble:
         findings=findings,
         equation=equation,
     )
+    return with_block_terms(problem, linear, without)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,10 +130,6 @@ class _FoldFit:
     @property
     def unseen(self) -> Ints:
         return np.flatnonzero(self.problem.targets.folds == self.fold)
-
-    @property
-    def new_rows(self) -> torch.Tensor:
-        return torch.from_numpy(self.x[self.unseen])
 
     @property
     def terms(self) -> int:
@@ -185,27 +182,6 @@ class _FoldFit:
         slopes = np.zeros((likelihood.outputs, len(sources)))
         slopes[:, self.columns] = per_unit.to_numpy().T * scaler.deviation
         return slopes
-
-    def block_terms(self, equation: Equation) -> Floats:
-        """Return what each block adds to the raw outputs (blocks, rows, outputs) of unseen rows."""
-        inputs = self.problem.inputs
-        owned = inputs.block_of[self.columns] == np.arange(len(inputs.blocks))[:, None]
-        terms = np.zeros((len(owned), len(self.x), self.problem.likelihood.outputs))
-        terms[:, self.unseen] = self.x[self.unseen] @ (owned[..., None] * equation.coefficients[1:])
-        return terms
-
-
-def _scored(problem: Problem, outcome: Outcome, terms: Floats) -> BlockTerms:
-    """Score each block by leaving out the others' terms, and then its own."""
-    present = problem.inputs.present(problem.encoded)
-    blocks = BlockTerms(terms, present, np.empty(0))
-    scored = Scored.held_out(outcome)
-    assert scored is not None
-    scores = []
-    for own, has in zip(np.eye(len(terms), dtype=bool), present.T, strict=True):
-        ways = [blocks.without(outcome, absent) for absent in (~own, own & False, own)]
-        scores.append(alone_and_lost(scored, ways, has))
-    return replace(blocks, scores=np.array(scores))
 
 
 def _chosen_shrinkage(
