@@ -71,21 +71,23 @@ def tabulate(
         inputs = {"study": path.stem, "variant": variant, "method": method, "seed": seed}
         return trials.remember(inputs, partial(_trial, path, variant, method, seed))
 
+    def time_ratio(path: Path) -> float:
+        """The fits of a split follow each other, so that the machine's speed drifts little."""
+        fits = ["Blocks", "Pasted", *_read(path)[0]]
+        seconds = np.sum([[run(path, fit, seed)["seconds"] for fit in fits] for seed in seeds], 0)
+        return seconds[0] / seconds[1:].sum()
+
+    ratios = [time_ratio(path) for path in paths]
     table = {p.stem: {v: [run(p, v, seed) for seed in seeds] for v in variants} for p in paths}
     table["**Mean**"] = {v: [r for row in table.values() for r in row[v]] for v in variants}
     rows = []
-    for name, row in table.items():
+    for (name, row), ratio in zip(table.items(), [*ratios, np.mean(ratios)], strict=True):
         lacking = row.get("Last absent from 30%", [])
         covered = f"{100 * mean(lacking, 'coverage'):.1f}" if lacking else ""
-        rows.append([name, *map(accuracy_and_loss, row.values()), covered])
-    for row, path in zip(rows, paths, strict=False):  # the time, on one split
-        apart = [*_read(path)[0], "Pasted"]
-        seconds = sum(run(path, variant, seeds[0])["seconds"] for variant in apart)
-        row.append(f"{run(path, 'Blocks', seeds[0])['seconds'] / seconds:.2f}")
-    rows[-1].append(f"{np.mean([float(row[-1]) for row in rows[:-1]]):.2f}")
+        rows.append([name, *map(accuracy_and_loss, row.values()), covered, f"{ratio:.2f}"])
     note = (
         f"Test accuracy in percent / log-loss, as means of {len(seeds)} splits. Coverage is of the "
-        "90% sets, on the rows that lack the last block. Time is CPU time on one split, as a share "
+        "90% sets, on the rows that lack the last block. Time is CPU time, as a share "
         "of that of the blocks' separate fits and the pasted one."
     )
     return section(f"Blocks, by {method}", note, ["Study", *variants, "Coverage", "Time"], rows)

@@ -67,10 +67,14 @@ def _in_turns(once: Callable[[Path], float], release: Path, rounds: int) -> tupl
 
 
 def _warm(release: Path, options: Options) -> Pairs:
-    old, new = (warm_seconds(options, ["fit", "predict"], source) for source in (release, ROOT))
+    turns = [
+        [warm_seconds(options, ["fit", "predict"], source) for source in (release, ROOT)]
+        for _ in range(options.size(3, 1))
+    ]
+    old, new = (pd.DataFrame(own).median() for own in zip(*turns, strict=True))
     names = {
-        "fit": f"A warm guided fit on 100 × {new['features']:,} counts, {new['views']} views",
-        "predict": f"`predict_proba` on {new['new_rows']:,} such rows",
+        "fit": f"A warm guided fit on 100 × {new['features']:,.0f} counts, {new['views']:.0f} views",
+        "predict": f"`predict_proba` on {new['new_rows']:,.0f} such rows",
     }
     return {name: (old[key], new[key]) for key, name in names.items()}
 

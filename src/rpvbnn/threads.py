@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
+_POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -22,7 +22,9 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
 
     That suits small matrices, and makes the rounding independent of the number of cores.
     """
-    workers = min(_WORKERS.get() or torch.get_num_threads(), len(items))
+    if (shared := _POOL.get()) is not None:
+        return list(shared.map(function, items) if len(items) > 1 else map(function, items))
+    workers = min(torch.get_num_threads(), len(items))
     with _libraries("blas").limit(limits=1):
         if workers <= 1:
             return [function(item) for item in items]
@@ -36,12 +38,16 @@ def small_matrices() -> Iterator[None]:
 
     After each small product, the threads of BLAS and of torch would spin, and so slow the others.
     """
-    token = _WORKERS.set(_WORKERS.get() or torch.get_num_threads())
-    try:
-        with _libraries("blas").limit(limits=1), _libraries("openmp").limit(limits=1):
+    if (workers := torch.get_num_threads()) == 1:
+        yield
+        return
+    blas, openmp = (_libraries(kind).limit(limits=1) for kind in ("blas", "openmp"))
+    with blas, openmp, ThreadPoolExecutor(workers) as pool:
+        token = _POOL.set(pool)
+        try:
             yield
-    finally:
-        _WORKERS.reset(token)
+        finally:
+            _POOL.reset(token)
 
 
 @cache

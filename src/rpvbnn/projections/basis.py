@@ -19,7 +19,8 @@ from rpvbnn.nn.posterior import to_array
 
 # A fixed width, so that a member's rounding does not depend on which others share its basis.
 _DIRECTIONS_AT_ONCE = 256
-_WIDE = 8  # with so many features for each dimension, it pays to factorise the gradients
+_ROUNDING = 1e-10  # of a square, as a share of the largest
+_WIDE = 16  # with so many features for each dimension, it pays to factorise the gradients
 
 
 class Projection(ABC):
@@ -55,10 +56,13 @@ class LinearProjection(Projection):
 
     def squared_slopes(self, x: Tensor, gradients: Tensor) -> Tensor:
         if (gradients == gradients[:, :1]).all():  # as of a linear network
-            gradients = gradients[:, :1] * gradients.shape[1] ** 0.5
+            return self.pull_back(gradients[:, 0] * gradients.shape[1] ** 0.5)
         rows = gradients.flatten(end_dim=1)
-        if len(rows) > self.dim and x.shape[1] > _WIDE * self.dim:
-            rows = torch.linalg.qr(rows, mode="r").R  # the same outer product, in `dim` rows
+        if x.shape[1] > _WIDE * self.dim:
+            # A root of their outer product has no more rows than the first layer has units.
+            values, vectors = torch.linalg.eigh((rows.T.double() @ rows.double()).nan_to_num())
+            kept = values >= _ROUNDING * values[-1]
+            rows = (vectors[:, kept] * values[kept].sqrt()).T.to(rows)
         return self.pull_back(rows)
 
 
