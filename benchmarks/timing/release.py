@@ -72,8 +72,9 @@ def _warm(release: Path, options: Options) -> Pairs:
         for _ in range(options.size(3, 1))
     ]
     old, new = (pd.DataFrame(own).median() for own in zip(*turns, strict=True))
+    size = f"100 × {new['features']:,.0f}"
     names = {
-        "fit": f"A warm guided fit on 100 × {new['features']:,.0f} counts, {new['views']:.0f} views",
+        "fit": f"A warm guided fit on {size} counts, {new['views']:.0f} views",
         "predict": f"`predict_proba` on {new['new_rows']:,.0f} such rows",
     }
     return {name: (old[key], new[key]) for key, name in names.items()}

@@ -1,7 +1,5 @@
 """The guided method: its weights from held-out rows, and whole fits."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -48,10 +46,10 @@ def test_an_overconfident_truth_wins_and_is_cooled():
     np.testing.assert_allclose(ranking.held_out[:, 1], 1 / (1 + np.exp(-TRUE_LOGITS)), atol=0.05)
 
 
-def searched(make_problem, results, paid_for=False, targets=TARGETS):
+def searched(make_problem, results, paid_for=False, batches=None):
     """What the method finds among these results, and the members that it asked for."""
     problem = make_problem("guided", rows=3000).with_settings({"averaging.refit": False})
-    problem.targets, problem.search_is_trained = targets, paid_for
+    problem.targets, problem.search_is_trained, problem.batches = TARGETS, paid_for, batches
     known, asked = {one.member: one for one in results}, []
 
     def train(problem, members):
@@ -75,11 +73,11 @@ def test_a_hopeless_candidate_trains_on_two_folds_only_and_a_sweep_agrees(make_p
         assert np.isnan(stage.losses).tolist() == dropped
 
 
-def test_no_candidate_is_dropped_for_failing_on_two_cohorts(make_problem):
+def test_no_candidate_is_dropped_if_there_are_batches(make_problem):
     late = np.where(TARGETS.folds == 2, TRUE_LOGITS, -TRUE_LOGITS / 20)
     results = candidate("late", 1, late) + candidate("truth", 4, TRUE_LOGITS)
     assert len(searched(make_problem, results)[1]) == 5
-    assert len(searched(make_problem, results, targets=replace(TARGETS, by_cohort=True))[1]) == 6
+    assert len(searched(make_problem, results, batches=np.arange(3000) % 2)[1]) == 6
 
 
 def test_a_trial_folds_own_labels_do_not_choose_what_predicts_it(make_problem):

@@ -153,15 +153,20 @@ class Problem:
         return preparation.condense(self.encoded, self.inputs)
 
     @property
+    def has_batches(self) -> bool:
+        """Whether the rows come from more than one batch."""
+        return self.batches is not None and bool(self.batches.any())
+
+    @property
     def is_adjusted(self) -> bool:
         """Whether batches or covariates may tell something of the outcome without the features."""
-        return bool(self.covariates or (self.batches is not None and self.batches.any()))
+        return bool(self.covariates) or self.has_batches
 
     @property
     def baseline(self) -> str:
         """Name the prediction without features, which the features are judged against."""
         known = [examples(self.inputs.covariates, 8)] if self.covariates else []
-        if self.batches is not None and self.batches.any():
+        if self.has_batches:
             known.append("each batch's mix of outcomes")
         return f"a guess from {' and '.join(known)} alone" if known else "a guess without features"
 

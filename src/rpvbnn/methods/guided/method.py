@@ -121,17 +121,19 @@ class Guided(Method):
 
 
 def _search(problem: Problem, members: Sequence[Member], train: Train) -> Ranking:
-    """Train and weigh stage 1. Hopeless candidates are trained only on the trial folds."""
-    for_new_cohorts = problem.targets.by_cohort or problem.name == ALIGNED
-    cohorts = problem.batches if for_new_cohorts else None
-    given = problem.targets, problem.settings.weighting, cohorts
+    """Train and weigh stage 1. Hopeless candidates are trained only on the trial folds.
+
+    With batches none is dropped, as what trails in these may be what withstands the next one.
+    """
+    targets, weighting = problem.targets, problem.settings.weighting
     paid_for = problem.search_is_trained and not problem.name
     results = train(problem, [m for m in members if paid_for or m.fold in TRIAL_FOLDS])
-    if kept := kept_by_fold(results, *given):
+    if kept := {} if problem.has_batches else kept_by_fold(results, targets, weighting):
         members = [m for m in members if any(candidate_of(m) in own for own in kept.values())]
     if not paid_for and (rest := [m for m in members if m.fold not in TRIAL_FOLDS]):
         results = sorted(results + train(problem, rest), key=lambda result: result.member.order)
-    return rank(results, *given, kept)
+    for_new_cohorts = targets.by_cohort or problem.name == ALIGNED
+    return rank(results, targets, weighting, problem.batches if for_new_cohorts else None, kept)
 
 
 def _on_each_fold(problem: Problem, members: Sequence[Member]) -> list[Member]:

@@ -9,10 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rpvbnn.arrays import Ints
 from rpvbnn.likelihoods.base import Targets
 from rpvbnn.methods.guided import constants
-from rpvbnn.methods.guided.ranking import SCALE_LOG_PRIOR, Candidate, at_scales, candidate_of, worth
+from rpvbnn.methods.guided.ranking import SCALE_LOG_PRIOR, Candidate, at_scales, candidate_of
 from rpvbnn.methods.weights import log_prior_over
 from rpvbnn.model.members import MemberResult
 from rpvbnn.settings import WeightingSettings
@@ -21,15 +20,11 @@ TRIAL_FOLDS = (0, 1)
 
 
 def kept_by_fold(
-    results: Sequence[MemberResult],
-    targets: Targets,
-    settings: WeightingSettings,
-    cohorts: Ints | None,
+    results: Sequence[MemberResult], targets: Targets, settings: WeightingSettings
 ) -> dict[int, set[Candidate]]:
     """For each trial fold, the candidates that are not hopeless on it.
 
-    It is empty if no fold would be spared, or if no candidate has finished both trials. So it is
-    if the folds are cohorts, as what fails on two of them may be the best on the next.
+    It is empty if no fold would be spared, or if no candidate has finished both trials.
     """
     sound = {result.member: result for result in results if not result.diverged}
     candidates = [
@@ -37,10 +32,9 @@ def kept_by_fold(
         for candidate in dict.fromkeys(replace(member, fold=None) for member in sound)
         if all(replace(candidate, fold=fold) in sound for fold in TRIAL_FOLDS)
     ]
-    if targets.by_cohort or targets.folds.max() in TRIAL_FOLDS or not candidates:
+    if targets.folds.max() in TRIAL_FOLDS or not candidates:
         return {}
     likelihood = targets.likelihood
-    share = worth(targets.scoring_weights, cohorts, settings.cohort_correlation)
     prior = log_prior_over([candidate.dim for candidate in candidates], settings.prior)
     kept = {}
     for fold in TRIAL_FOLDS:
@@ -50,7 +44,7 @@ def kept_by_fold(
         tried = (at_scales(z, constants.SCALES, likelihood) for z in outputs)
         sums = [targets.log_scores(own, rows) @ weights for own in tried]
         totals = likelihood.pooled(np.array(sums), float(weights.sum()))  # (candidates, scales)
-        scores = share * (totals + SCALE_LOG_PRIOR).max(1) + prior / constants.TEMPERING
+        scores = (totals + SCALE_LOG_PRIOR).max(1) + prior / constants.TEMPERING
         hopeless = scores < np.nanmax(scores) - constants.HOPELESS
         kept[fold] = {candidate_of(candidates[i]) for i in np.flatnonzero(~hopeless)}
     return kept

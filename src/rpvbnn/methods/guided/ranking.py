@@ -57,7 +57,7 @@ def rank(
     if likelihood.relative and targets.by_cohort:
         outputs = [_levelled(z, folds) for z in outputs]
     row_weights = targets.scoring_weights
-    tempering = constants.TEMPERING * worth(row_weights, cohorts, settings.cohort_correlation)
+    tempering = constants.TEMPERING * _worth(row_weights, cohorts, settings.cohort_correlation)
 
     def row_scores(rows: Mask | slice) -> Array:
         """The weighted log scores (candidates, scales, rows) of these rows, taken on their own."""
@@ -195,7 +195,7 @@ def at_scales(
     ).numpy()
 
 
-def worth(row_weights: Floats32, cohorts: Ints | None, correlation: float) -> float:
+def _worth(row_weights: Floats32, cohorts: Ints | None, correlation: float) -> float:
     """Return what a row tells of a new cohort, beside an independent row.
 
     A cohort's k rows favour the same candidates, so they are worth k / (1 + (k − 1)ρ) (Kish, 1965).
