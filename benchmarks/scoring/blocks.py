@@ -77,6 +77,7 @@ def tabulate(
         seconds = np.sum([[run(path, fit, seed)["seconds"] for fit in fits] for seed in seeds], 0)
         return seconds[0] / seconds[1:].sum()
 
+    _trial(paths[0], "Blocks", method, 0, Path())  # the first fit of a process loads the kernels
     ratios = [time_ratio(path) for path in paths]
     table = {p.stem: {v: [run(p, v, seed) for seed in seeds] for v in variants} for p in paths}
     table["**Mean**"] = {v: [r for row in table.values() for r in row[v]] for v in variants}

@@ -47,6 +47,12 @@ def model():
     return fit(without(X, "protein", X.index >= 110), Y)
 
 
+@pytest.mark.parametrize("more", [{}, {"panel_size": 4}, {"method": "evidence"}])
+def test_a_fit_with_the_default_families_logs_no_warning(caplog, more):
+    RPVBNNClassifier(blocks=TWO, max_epochs=5, **more).fit(X.iloc[:60, :48], Y[:60])
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
 def test_the_blocks_together_beat_either_and_noise_adds_nothing(model):
     alone = [model.score(NEW[NAMES[block]], TRUTH) for block in ("rna", "protein")]
     assert model.score(NEW, TRUTH) > max(alone) + 0.03

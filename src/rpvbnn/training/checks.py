@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from rpvbnn import parts
 from rpvbnn.model.members import Member
-from rpvbnn.projections.families import CUSTOM
+from rpvbnn.projections.families import CUSTOM, chosen_families
 from rpvbnn.settings import Settings, flatten
 from rpvbnn.training.gate import is_stock
 from rpvbnn.training.problem import Problem
@@ -65,7 +65,7 @@ def _unused_keys(problem: Problem, member: Member) -> dict[str, list[str]]:
         idle["a scheduler is set"] = ["trainer.final_lr_ratio"]
     if settings.module:
         idle["a saved member may lack the module's own layers"] = ["elbo.tie_factor"]
-    if problem.families != settings.projection.families:
+    if chosen_families(settings.projection) != settings.projection.families:
         reason = f"projection._target_ is set and the list does not name {CUSTOM}"
         idle[reason] = ["projection.families"]
     if not {"ternary", "first_columns"} & set(problem.families):
