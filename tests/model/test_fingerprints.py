@@ -28,3 +28,11 @@ def test_training_rows_with_a_few_gaps_match_and_new_rows_of_few_factors_do_not(
     assert Fingerprints.learn(x, np.arange(80)).match(x * (np.arange(60) >= 6)).mean() > 0.9
     x = rng.normal(size=(2080, 4)) @ rng.normal(size=(4, 200))
     assert Fingerprints.learn(x[:80], np.arange(80)).match(x[80:]).mean() < 0.005
+
+
+def test_a_large_new_table_of_a_small_panel_holds_no_false_match():
+    x = np.random.default_rng(0).normal(size=(40_150, 8))
+    prints = Fingerprints.learn(x[:150], np.arange(150))
+    assert not prints.match(x[150:]).any()
+    assert prints.match(x.round(2))[:150].mean() > 0.5
+    assert prints.match(x)[:150].all()

@@ -10,11 +10,12 @@ from rpvbnn.seeds import generator
 
 _MOST_NUMBERS = 32
 # A row is a training row if it lies close to one, as a share of that one's distance from the next.
-# The least share allows for rounding, and with few numbers is smaller, to keep chance this rare.
+# This share allows for rounding.
 _CLOSE = 0.1
-_CHANCE = 1e-4
 # Where no two training samples are that alike, a wider share also allows for gaps and remeasuring.
 _WIDEST = 0.55
+# With few numbers the share is cut, so that a table of new rows holds a false match this rarely.
+_CHANCE = 1e-3
 _PROBES = 1000
 
 
@@ -48,7 +49,8 @@ class Fingerprints:
         tree = KDTree(self.prints)
         distances, nearest = tree.query(_printed(condensed, self.mixtures))
         spacing = tree.query(self.prints[nearest], k=2)[0][:, 1]
-        found = distances <= spacing * self.reach
+        safe = (_CHANCE / len(distances)) ** (1 / self.prints.shape[1])
+        found = distances <= spacing * min(float(self.reach), safe)
         chance = float(self.coincidence)
         return found & (found.mean() > chance + 3 * (chance * (1 - chance) / len(found)) ** 0.5)
 
@@ -57,14 +59,13 @@ def _reach(prints: Floats) -> float:
     """Stay well short of the closest that a training sample comes to passing for another."""
     from scipy.spatial import KDTree
 
-    least = min(_CLOSE, _CHANCE ** (1 / prints.shape[1]))
     if len(prints) < _MOST_NUMBERS // 2:
-        return least
+        return _CLOSE
     tree, probes = KDTree(prints), np.arange(len(prints))[:: 1 + len(prints) // _PROBES]
     distances, nearest = (found[:, 1] for found in tree.query(prints[probes], k=2))
     spacings, others = tree.query(prints[nearest], k=3)
     spacing = np.where(others[:, 1] == probes, spacings[:, 2], spacings[:, 1])
-    return float(np.clip((distances / spacing).min() ** 2, least, _WIDEST))
+    return float(np.clip((distances / spacing).min() ** 2, _CLOSE, _WIDEST))
 
 
 def _printed(condensed: Reals, mixtures: Floats32) -> Floats:
