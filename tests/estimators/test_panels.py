@@ -164,6 +164,14 @@ def test_a_deeper_run_changes_no_prediction(form):
     assert model.flag_unusual(lost[:4]).unusual.all()
 
 
+def test_a_steady_clinical_column_is_no_reference():
+    x, y = counts(150, 0, spread=0.25)
+    x["height"] = np.random.default_rng(1).normal(170, 8, len(x)).round()
+    references = panel(5).fit(x, y)._ensemble.references
+    assert references
+    assert "height" not in references
+
+
 def test_a_rise_of_all_intensities_is_kept_as_the_signal():
     rng, y = np.random.default_rng(0), np.arange(80) % 2
     x = np.exp(rng.normal(0, 2, 30) + rng.normal(y[:, None], 0.7, (80, 30)))

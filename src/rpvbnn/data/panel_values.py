@@ -19,6 +19,7 @@ _VARIED_DEPTH = 0.2
 _GOOD_REFERENCE = 0.1
 _WORTH_A_PLACE = 0.8  # a further reference must bring that error down to this share
 _MOST_CANDIDATES = 1000
+_CLEARLY = 2  # a log likelihood ratio, by which a column ignores the depth rather than follows it
 _COMMON = 0.9  # the share of the samples in which a feature must be found to measure their depth
 _FAINT = 0.002  # a reference below this share of its mean is too faint to divide by
 
@@ -110,8 +111,16 @@ def _may_have_depth(x: Reals) -> bool:
 
 
 def _depth_varies(x: Reals) -> bool:
-    """Two halves of the features have their own noise, so their covariance is the depth's."""
-    return bool(np.cov(log_depths(x[:, ::2]), log_depths(x[:, 1::2]))[0, 1] > _VARIED_DEPTH**2)
+    return _depth_variances(x)[0] > _VARIED_DEPTH**2
+
+
+def _depth_variances(x: Reals) -> tuple[float, float]:
+    """Return the variance of the log depth, and that of the noise in measuring it.
+
+    Two halves of the features have their own noise, so their covariance is the depth's.
+    """
+    halves = np.cov(log_depths(x[:, ::2]), log_depths(x[:, 1::2]))
+    return float(halves[0, 1]), float(halves.trace() / 2 - halves[0, 1])
 
 
 def _references(x: Reals, most: int) -> Ints:
@@ -119,18 +128,27 @@ def _references(x: Reals, most: int) -> Ints:
     found = (x > 0).mean(0) * (np.ptp(x, axis=0) > 0)  # which is False for a feature with gaps
     candidates = np.lexsort((-np.nansum(x, axis=0), -found))[:_MOST_CANDIDATES]
     candidates = candidates[found[candidates] > 0]
-    levels = x[:, candidates].clip(0) / np.exp(log_depths(x))[:, None]
+    values = x[:, candidates].clip(0)
+    levels = values / np.exp(log_depths(x))[:, None]
+    depth, noise = _depth_variances(x)
+    if depth > noise:  # a column such as age may be steadier than any gene, yet ignore the depth
+        follows = _log_spread(levels) < _log_spread(values) * np.exp(_CLEARLY / len(x))
+        candidates, levels = candidates[follows], levels[:, follows]
     chosen: list[int] = []
     error = np.inf
     while len(chosen) < min(most, len(candidates)) and error > _GOOD_REFERENCE:
-        sums = levels + levels[:, chosen].sum(1, keepdims=True)
-        errors = np.log(sums / sums.mean(0) + 0.01).std(0)
+        errors = _log_spread(levels + levels[:, chosen].sum(1, keepdims=True))
         errors[chosen] = np.inf
         if errors.min() > _WORTH_A_PLACE * error:
             break
         chosen.append(int(errors.argmin()))
         error = errors.min()
     return candidates[chosen]
+
+
+def _log_spread(x: Reals) -> Floats:
+    """Return the standard deviation of each column's logarithm. A zero counts as 1% of its mean."""
+    return np.log(x / x.mean(0, dtype=np.float64) + 0.01).std(0)
 
 
 def _usual_least(x: Floats) -> float:

@@ -154,4 +154,4 @@ def _hazard_ratios(scored: Scored, groups: Ints, cut: str) -> Card:
     ]
     grid = Grid(["Risk", "Samples", "Events", "Median time", "Hazard ratio (95% interval)"], rows)
     sentence = " ".join(filter(None, sentences))
-    return Card("Hazard ratios", sentence, grid=grid, badge=scored.kind, printed=True)
+    return Card("Hazard ratios", sentence, grid=grid, wide=True, badge=scored.kind, printed=True)
