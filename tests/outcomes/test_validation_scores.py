@@ -1,5 +1,7 @@
 """Calibration, coverage, net benefit and the scores of survival, each against a library."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -63,6 +65,17 @@ def timed(scored, *times):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def test_a_separation_is_quiet_even_in_the_fit_that_imports_statsmodels():
+    code = """
+import numpy as np
+from rpvbnn.outcomes import base, coefficients
+y = np.arange(20) % 2
+print(coefficients.slope(base.Scored.of(None, y, y), "Binomial", y, 1.0 * y))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[nan nan nan]\n", "")
 
 
 def test_the_calibration_of_classes_is_a_logistic_regression(rng):

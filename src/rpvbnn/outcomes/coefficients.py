@@ -87,7 +87,8 @@ def _estimates(
         return unknown
     reach = standard_errors(scored)
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        # Recorded rather than ignored, as importing statsmodels turns its warnings on again.
+        with warnings.catch_warnings(record=True, action="ignore"), np.errstate(all="ignore"):
             if not in_units and not ((result := fit(None)).bse[:count] < _LARGEST_ERROR).all():
                 return unknown
             if in_units or units < len(groups):
