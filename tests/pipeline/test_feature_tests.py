@@ -10,6 +10,7 @@ from rpvbnn.data.dataset import Dataset
 from rpvbnn.pipeline.feature_tests import feature_tests
 from rpvbnn.pipeline.fit import prepare
 from rpvbnn.presets import method_settings
+from tests.estimators.conftest import linear
 
 ROWS = 60
 case = np.arange(ROWS) % 2
@@ -132,3 +133,13 @@ def test_a_covariate_may_act_along_a_curve(coded, rng):
     x = pd.DataFrame(rng.normal(size=(150, 20)) + age[:, None] ** 2).add_prefix("g").assign(age=age)
     y = age**2 + rng.normal(size=150)
     assert discoveries(results(x, y, ["age"], task="regression")[1][:20]).sum() <= 1
+
+
+def test_a_strong_covariate_makes_no_feature_significant(rng):
+    x = rng.normal(size=(ROWS, 20))
+    x[:, 0] += 2 * case
+    effects = linear(covariates=[0]).fit(x, case).feature_effects_
+    assert effects.q_value.iloc[0] == effects.p_value.iloc[0] < 1e-4
+    np.testing.assert_allclose(
+        effects.q_value[1:], stats.false_discovery_control(effects.p_value[1:])
+    )

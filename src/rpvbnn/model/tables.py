@@ -114,8 +114,11 @@ def effects_table(model: Ensemble, prefix: str | None = None) -> pd.DataFrame | 
     schema = model.schema
     columns = model.outcome.effect_columns(effects.slopes, effects.sizes, prefix)
     q_values = effects.p_values.copy()
-    tested = ~np.isnan(q_values)
-    q_values[tested] = false_discovery_control(q_values[tested])
+    # Corrected apart, as a strong covariate would count as a discovery and so let noise through.
+    is_covariate = np.isin(schema.names, model.inputs.covariates)
+    for family in (is_covariate, ~is_covariate):
+        tested = family & ~np.isnan(q_values)
+        q_values[tested] = false_discovery_control(q_values[tested])
     columns |= {"p_value": effects.p_values, "q_value": q_values}
     if schema.levels:
         offsets = effects.columns - np.searchsorted(schema.sources, np.arange(len(schema.names)))
