@@ -113,13 +113,11 @@ def read_workbook(data: bytes, options: ReadOptions, notes: Notes) -> Grid:
 
 def _merged_ranges(sheet: CalamineSheet, data: bytes) -> Iterator[tuple[_Place, _Place]]:
     """Yield the first and last cell of each merged range. The library knows only Excel's."""
-    if sheet.merged_cell_ranges is not None:
-        yield from sheet.merged_cell_ranges
+    is_archive = data.startswith(b"PK")
+    if not is_archive or not (part := zipfile.Path(io.BytesIO(data), "content.xml")).exists():
+        yield from sheet.merged_cell_ranges or ()
         return
-    if not zipfile.is_zipfile(io.BytesIO(data)):
-        return
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        content = archive.read("content.xml") if "content.xml" in archive.namelist() else b""
+    content = part.read_bytes()
     if b"-spanned" not in content:
         return
 
