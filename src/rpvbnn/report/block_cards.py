@@ -1,31 +1,24 @@
 """The card that says what each block adds."""
 
-import pandas as pd
-
 from rpvbnn.display.page import Card, Grid
 from rpvbnn.model.blocks import SCORE_COLUMNS, block_table
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.outcomes.base import HELD_OUT
 from rpvbnn.outcomes.scores import SCORE_TITLES
-from rpvbnn.report.performance import with_interval
+from rpvbnn.report.performance import score_with_interval
 
 
 def block_cards(model: Ensemble) -> list[Card]:
     if (table := block_table(model)) is None:
         return []
     score = table.attrs["score"]
-
-    def figure(values: pd.Series) -> str:
-        ends = pd.DataFrame([values.to_numpy(float)], [score], ["estimate", "low", "high"])
-        return with_interval(score, ends.dropna(subset="estimate"))
-
     rows = [
         [
             str(block),
             f"{own['rows']:,.0f}" if own["rows"] else "not used",
             f"{own['importance']:.0%}",
-            figure(own[list(SCORE_COLUMNS[:3])]),
-            figure(own[list(SCORE_COLUMNS[3:])]),
+            score_with_interval(score, *own[list(SCORE_COLUMNS[:3])]),
+            score_with_interval(score, *own[list(SCORE_COLUMNS[3:])]),
         ]
         for block, own in table.iterrows()
     ]

@@ -148,7 +148,8 @@ def score_tiles(scored: Scored, table: pd.DataFrame) -> list[Tile]:
     tiles = []
     for name in scored.outcome.tiled:
         if name in table.index:
-            aside = f"95% interval:\n{_interval(name, table)}\n{scored.kind}"
+            ends = _interval(name, table.low[name], table.high[name])
+            aside = f"95% interval:\n{ends}\n{scored.kind}"
             tiles.append(Tile(score_title(name), format_score(name, table.estimate[name]), aside))
     return tiles
 
@@ -170,8 +171,8 @@ def score_card(scored: Scored, table: pd.DataFrame) -> Card:
     names = dict.fromkeys([outcome.headline, *table.index])
     table = table.reindex(list(names))
     rows = [
-        [score_title(name), format_score(name, table.estimate[name]), _interval(name, table)]
-        for name in names
+        [score_title(name), format_score(name, estimate), _interval(name, *ends)]
+        for name, estimate, *ends in table.itertuples()
     ]
     grid = Grid(["Score", "Estimate", "95% interval"], rows)
     sentence = " ".join(filter(None, sentences))
@@ -179,13 +180,16 @@ def score_card(scored: Scored, table: pd.DataFrame) -> Card:
 
 
 def with_interval(name: str, table: pd.DataFrame) -> str:
-    if name not in table.index:
+    return score_with_interval(name, *table.reindex([name]).iloc[0])
+
+
+def score_with_interval(name: str, estimate: float, *ends: float) -> str:
+    if np.isnan(estimate):
         return "n/a"
-    return f"{format_score(name, table.estimate[name])} ({_interval(name, table)})"
+    return f"{format_score(name, estimate)} ({_interval(name, *ends)})"
 
 
-def _interval(name: str, table: pd.DataFrame) -> str:
-    ends = table.low[name], table.high[name]
+def _interval(name: str, *ends: float) -> str:
     return "n/a" if np.isnan(ends).any() else " to ".join(format_score(name, end) for end in ends)
 
 
