@@ -22,19 +22,25 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
 
     That suits small matrices, and makes the rounding independent of the number of cores.
     """
-    if (shared := _POOL.get()) is not None:
-        return list(shared.map(function, items) if len(items) > 1 else map(function, items))
+    if _POOL.get() is not None:
+        return map_products(function, items)
     workers = min(torch.get_num_threads(), len(items))
     with _libraries("blas").limit(limits=1):
         if workers <= 1:
             return [function(item) for item in items]
-        with ThreadPoolExecutor(workers) as pool:
+        with _pool(workers) as pool:
             return list(pool.map(function, items))
+
+
+def map_products(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply `function` in parallel within `small_matrices`. Elsewhere a product has all threads."""
+    pool = _POOL.get()
+    return list(pool.map(function, items) if pool and len(items) > 1 else map(function, items))
 
 
 @contextmanager
 def small_matrices() -> Iterator[None]:
-    """Leave the cores to `map_in_threads` alone.
+    """Leave the cores to the two functions above.
 
     After each small product, the threads of BLAS and of torch would spin, and so slow the others.
     """
@@ -42,12 +48,22 @@ def small_matrices() -> Iterator[None]:
         yield
         return
     blas, openmp = (_libraries(kind).limit(limits=1) for kind in ("blas", "openmp"))
-    with blas, openmp, ThreadPoolExecutor(workers) as pool:
+    with blas, openmp, _pool(workers) as pool:
         token = _POOL.set(pool)
         try:
             yield
         finally:
             _POOL.reset(token)
+
+
+def _pool(workers: int) -> ThreadPoolExecutor:
+    """Make a pool in which torch starts no further threads. Each thread has its own such limit."""
+
+    def limit() -> None:
+        torch.get_num_threads()  # a thread's first call sets torch's default, so it goes first
+        _libraries("openmp").limit(limits=1)
+
+    return ThreadPoolExecutor(workers, initializer=limit)
 
 
 @cache

@@ -53,7 +53,8 @@ class Categorical(Likelihood):
         return _own(outputs.log_softmax(-1), targets)
 
     def predictive(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(-1)
+        # Over a short last axis, torch's softmax is ten times as slow.
+        return outputs.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
 
     def log_score(self, predictive: Tensor, targets: Tensor) -> Tensor:
         return _own(predictive, targets).clamp(min=_LEAST_PROBABILITY).log()

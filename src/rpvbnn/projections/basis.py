@@ -16,6 +16,7 @@ from torch import Tensor
 from rpvbnn.arrays import Floats32, Ints
 from rpvbnn.errors import InputError
 from rpvbnn.nn.posterior import to_array
+from rpvbnn.threads import map_products
 
 # A fixed width, so that a member's rounding does not depend on which others share its basis.
 _DIRECTIONS_AT_ONCE = 256
@@ -201,19 +202,35 @@ def _as_tensor(array: Floats32) -> Tensor:
 
 def project_all(projections: Iterable[Projection], x: Tensor) -> Iterator[Tensor]:
     """Apply each projection to `x`, computing the coordinates in a shared basis only once."""
-    shared: dict[tuple[Basis, int], Tensor] = {}
+    projections = list(projections)
+    needs = list(dict.fromkeys(filter(None, map(_shared_directions, projections))))
+
+    def scores(need: tuple[Basis, int]) -> Tensor:
+        basis, width = need
+        return basis.scores(x[:, : basis.features], width)  # any covariates come last
+
+    # Autograd would sum the gradients of several threads in any order.
+    found = map(scores, needs) if x.requires_grad else map_products(scores, needs)
+    shared = dict(zip(needs, found, strict=True))
 
     def project(projection: Projection, x: Tensor) -> Tensor:
         if isinstance(projection, WithCovariates):
             return projection.beside(partial(project, projection.inner), x)
-        if not isinstance(projection, BasisProjection) or projection.basis.directions is None:
-            return projection.apply(x)
-        width = math.ceil(projection.needed / _DIRECTIONS_AT_ONCE) * _DIRECTIONS_AT_ONCE
-        if (key := (projection.basis, width)) not in shared:
-            shared[key] = projection.basis.scores(x, width)
-        return projection.from_scores(shared[key])
+        if isinstance(projection, BasisProjection) and (need := _shared_directions(projection)):
+            return projection.from_scores(shared[need])
+        return projection.apply(x)
 
     return (project(projection, x) for projection in projections)
+
+
+def _shared_directions(projection: Projection) -> tuple[Basis, int] | None:
+    """Return the basis that a projection multiplies by, and how many directions to take of it."""
+    if isinstance(projection, WithCovariates):
+        return _shared_directions(projection.inner)
+    if not isinstance(projection, BasisProjection) or projection.basis.directions is None:
+        return None
+    rounds = math.ceil(projection.needed / _DIRECTIONS_AT_ONCE)
+    return projection.basis, rounds * _DIRECTIONS_AT_ONCE
 
 
 def basis_of(projection: Projection) -> Basis | None:

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,6 +35,7 @@ class Guide:
     seed: int
     most_directions: int = USUAL_DIRECTIONS
     _memo: dict[Any, Any] = field(default_factory=dict)
+    _locks: dict[Any, Lock] = field(default_factory=dict)
 
     @property
     def features(self) -> int:
@@ -48,9 +50,11 @@ class Guide:
         return self._table.take(columns, axis=1)[self._rows]
 
     def once(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Return `function(self, *arguments)`, which is computed at the first call only."""
-        if (key := (function, *arguments)) not in self._memo:
-            self._memo[key] = function(self, *arguments)
+        """Return `function(self, *arguments)`, which is computed once for all threads."""
+        key = function, *arguments
+        with self._locks.setdefault(key, Lock()):
+            if key not in self._memo:
+                self._memo[key] = function(self, *arguments)
         return self._memo[key]
 
     def by_feature(self, statistic: Callable[[Floats32], Floats]) -> Floats:

@@ -187,8 +187,10 @@ class Problem:
         return self.on_blocks(member.blocks).tables.get(member.view, member.fold)
 
     def architecture(self, member: Member) -> Architecture:
-        model = self.settings.model_in(member.stage, is_linear(member.family))
-        return Architecture(model, self.likelihood.outputs)
+        return self.architecture_in(member.stage, is_linear(member.family))
+
+    def architecture_in(self, stage: int, linear: bool) -> Architecture:
+        return Architecture(self.settings.model_in(stage, linear), self.likelihood.outputs)
 
     def in_stage(self, stage: int) -> "Problem":
         """Return the problem with the row weights of that stage's members."""
@@ -215,12 +217,12 @@ class Problem:
         return WithCovariates(made, self.covariates) if self.covariates else made
 
     def learn_projections(self, members: Iterable[Member]) -> None:
-        """Learn these members' bases in advance, so that the folds can run in parallel."""
-        needs: dict[Guide, set[str]] = {}
-        for member in members:
-            if member.family in LEARNT:
-                needs.setdefault(self._guide(member), set()).add(member.family)
-        map_in_threads(lambda g: [g.once(LEARNT[name].learn) for name in needs[g]], list(needs))
+        """Learn these members' bases in advance, so that they can be learnt in parallel."""
+        learnt = [member for member in members if member.family in LEARNT]
+        # The pilot of `rotation` is the slowest job, and `sparse` would wait for it.
+        learnt.sort(key=lambda member: (member.family != "rotation", member.family))
+        jobs = dict.fromkeys((self._guide(m), LEARNT[m.family].learn) for m in learnt)
+        map_in_threads(lambda job: Guide.once(*job), list(jobs))
 
     @property
     def aligned_batches(self) -> list[Ints]:

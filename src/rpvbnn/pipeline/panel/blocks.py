@@ -13,7 +13,6 @@ from rpvbnn.model.block_terms import BlockTerms
 from rpvbnn.model.ensemble import Ensemble
 from rpvbnn.model.members import FittedMember, Member
 from rpvbnn.model.mixture import Mixture
-from rpvbnn.nn.architecture import Architecture
 from rpvbnn.outcomes.base import Scored
 from rpvbnn.pipeline.block_scores import alone_and_lost
 from rpvbnn.pipeline.members import components_of
@@ -60,12 +59,8 @@ def networks_without(
         unseen = problem.targets.folds == first.fold
         read = map(tables.__getitem__, preparations)
         views = [means_for(problem, table.x[unseen], table.sources, absent) for table in read]
-        architecture = partial(_architecture, problem, first.stage)
+        architecture = partial(problem.architecture_in, first.stage)
         mixture = Mixture(components, architecture, likelihood, "probabilities", views[0].device)
         total = sum(component.weight for component in components)
         predictive[unseen] = mixture(views)[0].numpy() / total
     return predictive
-
-
-def _architecture(problem: Problem, stage: int, linear: bool) -> Architecture:
-    return Architecture(problem.settings.model_in(stage, linear), problem.likelihood.outputs)
