@@ -8,6 +8,7 @@ from rpvbnn.atomic import drafted
 from rpvbnn.cli import files, options
 from rpvbnn.cli.outputs import Outputs, check_writable
 from rpvbnn.errors import InputError
+from rpvbnn.imports import uncollected
 from rpvbnn.model.folder import EQUATION, FILES, REPORT, check_destination
 
 _FLAGS = {
@@ -34,17 +35,21 @@ def run(args: argparse.Namespace) -> None:
     settings = options.fit_settings(args)
     outputs = Outputs(files.inputs(args), args.overwrite)
     paths = _destinations(args, outputs, bool(settings.preprocess.panel))
-    from rpvbnn.cli.reading import read_labelled, with_notes
+    with uncollected():
+        from rpvbnn.cli.reading import read_labelled, with_notes
 
     table, data, description, remembered = read_labelled(args)
     # These take seconds to import, so a bad file is reported first.
-    from rpvbnn.display.page import to_csv
-    from rpvbnn.io.notes import WARNING
-    from rpvbnn.model.storage import save_model
-    from rpvbnn.model.tables import held_out_table
-    from rpvbnn.outcomes.base import Request
-    from rpvbnn.pipeline.fit import fit_in_memory, prepare
-    from rpvbnn.report.model_page import ModelReport
+    with uncollected():
+        import sklearn.linear_model  # noqa: F401 (the fit needs it later, when it costs more)
+
+        from rpvbnn.display.page import to_csv
+        from rpvbnn.io.notes import WARNING
+        from rpvbnn.model.storage import save_model
+        from rpvbnn.model.tables import held_out_table
+        from rpvbnn.outcomes.base import Request
+        from rpvbnn.pipeline.fit import fit_in_memory, prepare
+        from rpvbnn.report.model_page import ModelReport
 
     problem = prepare(data, settings, options.outcome_choices(args))
     request = Request(args.alpha, args.at)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rpvbnn.cli.files import opened
+from rpvbnn.imports import uncollected
 from rpvbnn.io import ReadOptions, Table, read_table
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ def read_labelled(args: argparse.Namespace) -> tuple[Table, "Dataset", str, dict
     covariates = args.covariates or ()
     sources, options = opened(args)
     table = read_table(sources, options, need_labels=True, covariates=covariates, mark_limits=True)
-    from rpvbnn.data.dataset import Dataset  # slow to import, so a bad file is reported first
+    with uncollected():  # this is slow to import, so a bad file is reported first
+        from rpvbnn.data.dataset import Dataset
 
     data = Dataset.of(table)
     summary = table.summary()
