@@ -43,6 +43,15 @@ def test_the_accuracy_benchmark_scores_assays_and_cohorts(tmp_path):
     assert "survival holds no NPZ file" in printed
 
 
+def test_the_accuracy_benchmark_refuses_baselines_alone_before_it_fits_them(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.accuracy", "--parts", "planted", "--splits", "1"]
+    command += ["--only", "ridge", "--trials", tmp_path]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "add guided or evidence" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
 SMALL = {"projection.families": ["principal"], "weighting.folds": 2, "preprocess.views": ["raw"]}
 
 
