@@ -19,8 +19,7 @@ from rpvbnn.errors import AbsentDataError
 from rpvbnn.evaluation.contenders import title_of
 from rpvbnn.outcomes.classes.outcome import Classes
 
-METHODS = ("guided", "evidence")
-CONTENDERS = (*METHODS, "ridge", "lasso", "forest", "boosting")
+CONTENDERS = ("guided", "evidence", "ridge", "lasso", "forest", "boosting")
 _BOTH = "Test accuracy in percent / log-loss"
 _TRUE_FEATURES = {"x1", "x2", "x3", "x4"}
 
@@ -69,7 +68,7 @@ def madelon(trials: Trials, data: Path, splits: int) -> str:
 
 def images(trials: Trials, data: Path, splits: int) -> str:
     rows = []
-    for method in trials.chosen(METHODS):
+    for method in trials.methods:
         for name, title in sets.IMAGES.items():
             (record,) = records = trials.run(method, sets.images(data, name, method), 1)
             scores = percent(records, "accuracy"), f"{record['log_loss']:.3f}"
@@ -140,7 +139,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[], help="score these contenders alone")
     args = parser.parse_args()
     trials = Trials(args.trials, args.only + ["guided"] * args.no_peers)
-    if not trials.chosen(METHODS):
+    if not trials.methods:
         parser.error("the tables describe a method, so add guided or evidence to --only")
     for name in args.parts:
         try:

@@ -53,7 +53,7 @@ def blocks(trials: Trials, data: Path, splits: int) -> str:
     if not (paths := sorted((data / "blocks").glob("*.npz"))):
         raise AbsentDataError(f"{data / 'blocks'} holds no NPZ file.")
     seeds = range(min(splits, 4))
-    methods = trials.chosen(("guided", "evidence"))
+    methods = trials.methods
     tables = [tabulate(trials, paths, method, seeds) for method in methods]
     if trials.chosen(["diablo"]) and _has_mixomics():
         tables.append(_tabulate_diablo(trials, paths, seeds))

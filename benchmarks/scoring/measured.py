@@ -87,7 +87,7 @@ def _run(trials: Trials, data: Path, folder: str, splitter: Splitter) -> Table:
     return {
         name: {
             contender: trials.run_on(contender, name, splitter(table))
-            for contender in trials.chosen(["guided", "evidence", *table.kind.baselines()])
+            for contender in trials.methods + trials.chosen(table.kind.baselines())
         }
         for name, table in assays.tables(data, folder)
     }

@@ -40,6 +40,11 @@ class Trials:
     def chosen(self, contenders: Iterable[str]) -> list[str]:
         return [name for name in contenders if not self.only or name in self.only]
 
+    @property
+    def methods(self) -> list[str]:
+        """The chosen ones of the two methods that the accuracy benchmark describes."""
+        return self.chosen(("guided", "evidence"))
+
     def run(self, contender: str, overrides: Sequence[str], splits: int) -> list[Record]:
         """`overrides` are those of train.py. Split s is drawn, and fitted, with seed s."""
         return [

@@ -20,7 +20,7 @@ _HEADER = ["Signal in noise", "Signal found", "FDR, noise", "FDR, planted", "Pla
 
 def validity(trials: Trials, data: Path, splits: int) -> str:
     seeds = range(_SEEDS_A_SPLIT * splits)
-    return "\n\n".join(_tabulate(trials, m, seeds) for m in trials.chosen(("guided", "evidence")))
+    return "\n\n".join(_tabulate(trials, m, seeds) for m in trials.methods)
 
 
 def one_study(method: str, design: str, task: str, seed: int, signal: bool, _: Path) -> Record:
