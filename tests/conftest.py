@@ -27,6 +27,12 @@ def pytest_collection_modifyitems(items):
             seen[item.function] += 1
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """Loaders and samplers draw from torch's global generator."""
+    torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
     """A folder with the files that the docs' examples name."""
